@@ -1,0 +1,140 @@
+/* What a back end is: something that loads a plan's weights and runs the plan on a batch. One thread at a time. */
+#ifndef FURL_BACKEND_BACKEND_H
+#define FURL_BACKEND_BACKEND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "plan/pick.h"
+#include "plan/plan.h"
+#include "plan/weights.h"
+
+typedef enum { WEIGHTS_PACKED, WEIGHTS_BF16 } weight_format;
+
+typedef struct {
+    int device_index;
+    size_t threads; /* 0 for every core */
+    weight_format weights;
+    bool reproducible;    /* a row's logits must not depend on the rest of the batch, or on how a prompt was cut up */
+    const char *strategy; /* NULL or "auto" for the best; an unknown name is refused with a list of the known ones */
+    size_t memory_bytes;  /* for weights, scratch and KV together; 0 for whatever the device has free */
+    uint32_t context;     /* positions are below this */
+} backend_options;
+
+typedef struct {
+    uint32_t sequence; /* an index into the batch's sequences */
+    uint32_t position;
+    int32_t token;
+    const pick_settings *pick; /* NULL if the row wants no logits */
+} batch_row;
+
+/* Position p of a group lies in pages[group][p / page_tokens]. A page may hold anything before it is written. */
+typedef struct {
+    const uint32_t *pages[PLAN_MAX_GROUPS];
+} batch_sequence;
+
+/* The rows of one sequence are adjacent, at consecutive positions. All of it stays valid until the last wait.
+ *
+ * With rounds above 1, each sequence has one row, which picks and has no adjustments. After each round the row moves
+ * on one position and takes the token that it picked, and the page tables reach far enough for that. */
+typedef struct {
+    const batch_row *rows;
+    const batch_sequence *sequences;
+    uint32_t row_count;
+    uint32_t sequence_count;
+    uint32_t rounds;
+    bool trace; /* record the first round, for the `trace` call */
+} batch;
+
+/* `name`, `strategy` and `free_bytes` are known once it is open, and the rest once it is loaded. */
+typedef struct {
+    char name[128];       /* of the processor; tuning is cached under it */
+    const char *strategy; /* the one in use */
+    size_t free_bytes;    /* what it may use in all */
+    size_t weight_bytes;  /* matrices with their indexes, and vectors */
+    size_t scratch_bytes;
+    uint32_t page_tokens;
+    size_t page_bytes[PLAN_MAX_GROUPS];
+    uint32_t max_rows;
+    uint32_t max_picks; /* rows of one batch that may pick */
+    uint32_t max_rounds;
+} backend_info;
+
+/* One span of a traced round. Spans of one lane (a thread, a multiprocessor) do not overlap. */
+typedef struct {
+    const char *name;
+    uint32_t lane;
+    double start_us;
+    double duration_us;
+} trace_span;
+
+enum { KNOB_MAX_CHOICES = 8 };
+
+/* A setting that changes speed, and that the tuner may try. */
+typedef struct {
+    char name[64];   /* unique, and stable across runs, such as "rows=64 4096x12288 split" */
+    uint32_t rows;   /* the batch on which to judge it */
+    bool is_prefill; /* those rows are one prompt, not one token each of many sequences */
+    bool has_probe;  /* `probe` can time the one matrix product that it affects */
+    uint32_t choice_count;
+    char choices[KNOB_MAX_CHOICES][16];
+    uint32_t chosen;
+} backend_knob;
+
+typedef struct backend backend;
+
+typedef struct {
+    /* Called once. The plan outlives the back end; the reader need not. */
+    furl_status (*load)(backend *self, const plan *model, const tensor_reader *reader, const progress *sink,
+                        furl_error *error);
+
+    /* Makes pages 0 to page_count - 1 of a group usable, so that KV takes memory only as it is needed. Failing with
+     * FURL_OUT_OF_MEMORY changes nothing. No batch may be running. */
+    furl_status (*reserve)(backend *self, plan_id group, uint32_t page_count, furl_error *error);
+
+    furl_status (*submit)(backend *self, const batch *work, furl_error *error);
+
+    /* Waits for the next round, and gives one result for each row that picks, in order. Call it until `last` is set. */
+    furl_status (*wait)(backend *self, pick_result *picks, bool *last, furl_error *error);
+
+    /* Asks a running batch to end soon. The rounds that it still does must be waited for. NULL if max_rounds is 1. */
+    void (*stop)(backend *self);
+
+    /* Copies one row of a buffer as the last round left it. It works for the logits, unadjusted, and for the buffer
+     * that EMBED writes; a back end may keep the others in a form of its own. */
+    furl_status (*peek)(backend *self, plan_id buffer, uint32_t row, float *out, furl_error *error);
+
+    void (*close)(backend *self);
+
+    /* The rest measure, and any may be NULL. */
+
+    /* The speed of a plain read of memory far larger than the caches. */
+    furl_status (*read_bandwidth)(backend *self, double *bytes_per_s, furl_error *error);
+
+    /* The spans of the last traced batch, valid until the next submit. */
+    furl_status (*trace)(backend *self, const trace_span **spans, size_t *count, furl_error *error);
+
+    /* Valid from load until close. Under `reproducible`, no knob changes a result. */
+    const backend_knob *(*knobs)(backend *self, size_t *count);
+    furl_status (*set_knob)(backend *self, size_t knob, uint32_t choice, furl_error *error);
+    furl_status (*probe)(backend *self, size_t knob, double *seconds, furl_error *error);
+} backend_calls;
+
+/* The first member of each back end's own state. */
+struct backend {
+    const backend_calls *calls;
+    backend_info info;
+};
+
+typedef furl_status (*backend_opener)(const backend_options *options, backend **out, furl_error *error);
+
+furl_status ref_backend_open(const backend_options *options, backend **out, furl_error *error);
+furl_status cpu_backend_open(const backend_options *options, backend **out, furl_error *error);
+
+/* FURL_DEVICE_ERROR, with the reason, if there is no such GPU, no driver, or no CUDA code in this build. */
+furl_status cuda_backend_open(const backend_options *options, backend **out, furl_error *error);
+
+#endif

@@ -1,0 +1,21 @@
+/* Paths, and small files that are read whole. */
+#ifndef FURL_BASE_FILE_H
+#define FURL_BASE_FILE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+/* Returns "folder/name" for the caller to free, or NULL when out of memory. */
+char *path_join(const char *folder, const char *name);
+
+/* Both follow symbolic links. */
+bool path_is_file(const char *path);
+bool path_is_folder(const char *path);
+
+/* Appends a regular file's bytes to `out`. A missing file is FURL_NOT_FOUND; one past the limit is FURL_TOO_LARGE. */
+furl_status file_read(const char *path, size_t limit_bytes, buffer *out, furl_error *error);
+
+#endif

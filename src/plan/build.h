@@ -1,0 +1,50 @@
+/* Makes a plan. Running out of memory is sticky: later calls do nothing and return PLAN_NONE, and plan_build_finish
+ * reports it, so a caller checks once. */
+#ifndef FURL_PLAN_BUILD_H
+#define FURL_PLAN_BUILD_H
+
+#include "base/error.h"
+#include "plan/plan.h"
+
+/* Starts zeroed. */
+typedef struct {
+    plan model;
+    size_t step_capacity;
+    size_t tensor_capacity;
+    size_t matrix_capacity;
+    size_t vector_capacity;
+    size_t buffer_capacity;
+    size_t rope_capacity;
+    bool out_of_memory;
+} plan_builder;
+
+/* The name is a printf format. */
+plan_id plan_add_tensor(plan_builder *builder, uint32_t rows, uint32_t cols, const char *name, ...)
+    __attribute__((format(printf, 4, 5)));
+
+/* Each joins 1 to PLAN_MAX_PARTS tensors; see plan_weight. */
+plan_id plan_add_matrix(plan_builder *builder, const plan_id *tensors, uint32_t count, bool interleaved);
+plan_id plan_add_vector(plan_builder *builder, const plan_id *tensors, uint32_t count, bool interleaved);
+
+/* Each adds a tensor, and a weight that is all of it. */
+plan_id plan_add_whole_matrix(plan_builder *builder, uint32_t rows, uint32_t cols, const char *name);
+plan_id plan_add_whole_vector(plan_builder *builder, uint32_t rows, const char *name);
+
+plan_id plan_add_buffer(plan_builder *builder, uint32_t width);
+plan_id plan_add_rope(plan_builder *builder, const plan_rope *rope);
+
+/* At most PLAN_MAX_GROUPS times. */
+plan_id plan_add_group(plan_builder *builder, plan_group group);
+
+void plan_add_embed(plan_builder *builder, plan_id matrix, plan_id output);
+void plan_add_linear(plan_builder *builder, plan_id input, plan_id output, linear_step linear);
+
+/* Adds ROPE_KV, which works in place in `input`, and then ATTEND. */
+void plan_add_attention(plan_builder *builder, plan_id input, plan_id output, attention_step attention);
+
+void plan_add_pick(plan_builder *builder, plan_id logits);
+
+/* Moves the plan to `out`, for plan_free, or on failure frees it and zeroes `out`. The builder is left zeroed. */
+furl_status plan_build_finish(plan_builder *builder, plan *out, furl_error *error);
+
+#endif

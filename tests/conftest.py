@@ -1,0 +1,56 @@
+"""Fixtures for every Python test: the binary, and the outside data that a test skips without."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def binary():
+    path = Path(os.environ.get("BITFURL") or "build/bitfurl").resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} is missing; run make, or set BITFURL")
+    return path
+
+
+@pytest.fixture(scope="session")
+def bitfurl(binary):
+    """Runs the binary and returns the finished process, whose exit status must be `status` (None for any).
+
+    Its output is text, with line ends untouched, unless `stdin` is bytes. `env` adds to the environment.
+    """
+
+    def run(*arguments, stdin="", status=0, env=None, timeout=300):
+        is_text = isinstance(stdin, str)
+        done = subprocess.run(
+            [binary, *map(str, arguments)],
+            input=stdin.encode() if is_text else stdin,
+            capture_output=True,
+            env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+            timeout=timeout,
+            check=False,
+        )
+        assert status is None or done.returncode == status, done.stderr.decode(errors="replace")
+        if is_text:
+            done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(os.environ.get("FURL_TEST_DATA") or "../shared/data")
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent; FURL_TEST_DATA names the folder of outside test data")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    folder = os.environ.get("FURL_TEST_MODEL")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("FURL_TEST_MODEL does not name a folder that holds SmolLM2-135M-Instruct")
+    return Path(folder).resolve()

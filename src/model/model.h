@@ -1,0 +1,31 @@
+/* A model as its files describe it: the plan, a way to read its weights, and its limits and defaults. */
+#ifndef FURL_MODEL_MODEL_H
+#define FURL_MODEL_MODEL_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "model/generation.h"
+#include "plan/plan.h"
+#include "plan/weights.h"
+
+/* Read-only, and all of it is valid until model_close. */
+typedef struct {
+    const char *family; /* config.json's model_type */
+    plan forward;
+    tensor_reader reader;
+    uint32_t context_limit; /* the longest sequence that the config allows */
+    generation_defaults generation;
+} language_model;
+
+/* Opens a Hugging Face folder, and checks every tensor's name, type and shape against the plan. No weight is held in
+ * memory. What cannot be run exactly is FURL_UNSUPPORTED, with the cause named. */
+furl_status model_open(const char *folder, language_model **out, furl_error *error);
+
+/* From a config alone: `path` is the file, or a folder with config.json. The weights are those of model/synthetic.h. */
+furl_status model_open_shape(const char *path, language_model **out, furl_error *error);
+
+/* Accepts NULL. */
+void model_close(language_model *opened);
+
+#endif

@@ -1,0 +1,30 @@
+/* Bytes that can be read at any offset. They are copied and never mapped, so a file that shrinks gives an error and
+ * not a signal. */
+#ifndef FURL_STORE_SOURCE_H
+#define FURL_STORE_SOURCE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* The first member of each kind of source's own state. */
+typedef struct byte_source byte_source;
+struct byte_source {
+    /* The range lies within size_bytes. Many threads may call it at once. */
+    furl_status (*read)(const byte_source *self, uint64_t offset, size_t count, void *out, furl_error *error);
+    void (*close)(byte_source *self);
+    const char *name;    /* for messages */
+    uint64_t size_bytes; /* when it was opened */
+};
+
+/* A regular file, or a symbolic link to one. A missing file is FURL_NOT_FOUND. */
+furl_status source_open_file(const char *path, byte_source **out, furl_error *error);
+
+/* Fills all of `out`, or fails. */
+furl_status source_read(const byte_source *source, uint64_t offset, size_t count, void *out, furl_error *error);
+
+/* Accepts NULL. */
+void source_close(byte_source *source);
+
+#endif

@@ -1,0 +1,178 @@
+#include "store/checkpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "store/foreign.h"
+#include "store/safetensors.h"
+
+static const char single_name[] = "model.safetensors";
+static const char index_name[] = "model.safetensors.index.json";
+
+struct checkpoint {
+    tensor_list tensors;
+    size_t file_count;
+    byte_source *files[CHECKPOINT_MAX_SHARDS];
+};
+
+static furl_status add_file(checkpoint *weights, const char *path, furl_error *error)
+{
+    byte_source *file;
+    furl_status status = source_open_file(path, &file, error);
+    if (status != FURL_OK)
+        return status;
+    weights->files[weights->file_count++] = file;
+    status = safetensors_list(file, &weights->tensors, error);
+    if (status == FURL_BAD_FILE) {
+        furl_status foreign = foreign_check_file(file, error);
+        return foreign != FURL_OK ? foreign : status;
+    }
+    if (status == FURL_OK && weights->tensors.count > CHECKPOINT_MAX_TENSORS)
+        return fail(error, FURL_TOO_LARGE, "%s takes the model past the limit of %d tensors", path,
+                    CHECKPOINT_MAX_TENSORS);
+    return status;
+}
+
+static furl_status add_file_in(checkpoint *weights, const char *folder, const char *name, furl_error *error)
+{
+    char *path = path_join(folder, name);
+    if (!path)
+        return fail_memory(error, name);
+    furl_status status = add_file(weights, path, error);
+    free(path);
+    return status;
+}
+
+/* The name is judged as written and not resolved, since the hub cache's files are links to a folder outside. */
+static bool stays_inside(const json_t *shard)
+{
+    const char *name = json_string_value(shard);
+    if (!name || name[0] == '\0' || name[0] == '/' || strlen(name) != json_string_length(shard))
+        return false;
+    for (const char *part = name; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && strncmp(part, "..", 2) == 0)
+            return false;
+        part += length;
+    }
+    return true;
+}
+
+/* Makes each file that the index names a key of `shards`. */
+static furl_status list_shards(const char *folder, json_t *map, json_t *shards, furl_error *error)
+{
+    if (json_object_size(map) == 0)
+        return fail(error, FURL_BAD_FILE, "%s: %s has no weight_map; download it again", folder, index_name);
+    for (void *item = json_object_iter(map); item; item = json_object_iter_next(map, item)) {
+        const json_t *shard = json_object_iter_value(item);
+        if (!stays_inside(shard))
+            return fail(error, FURL_BAD_FILE,
+                        "%s: %s does not put tensor '%.200s' in a file inside the model's folder; do not trust it",
+                        folder, index_name, json_object_iter_key(item));
+        if (json_object_set_new(shards, json_string_value(shard), json_null()) != 0)
+            return fail_memory(error, index_name);
+        if (json_object_size(shards) > CHECKPOINT_MAX_SHARDS)
+            return fail(error, FURL_TOO_LARGE, "%s: %s passes the limit of %d shards; save the model in larger ones",
+                        folder, index_name, CHECKPOINT_MAX_SHARDS);
+    }
+    return FURL_OK;
+}
+
+/* As in Transformers, the index only names the files, and their own headers say what is in them. */
+static furl_status add_shards(checkpoint *weights, const char *folder, const json_t *index, furl_error *error)
+{
+    json_t *shards = json_object();
+    if (!shards)
+        return fail_memory(error, index_name);
+    furl_status status = list_shards(folder, json_object_get(index, "weight_map"), shards, error);
+    for (void *item = json_object_iter(shards); item && status == FURL_OK; item = json_object_iter_next(shards, item)) {
+        const char *name = json_object_iter_key(item);
+        status = add_file_in(weights, folder, name, error);
+        if (status == FURL_NOT_FOUND)
+            error_set(error, status, "%s: the shard %.200s is missing; finish the download", folder, name);
+    }
+    json_decref(shards);
+    return status;
+}
+
+static furl_status add_folder(checkpoint *weights, const char *folder, furl_error *error)
+{
+    furl_status status = add_file_in(weights, folder, single_name, error);
+    if (status != FURL_NOT_FOUND)
+        return status;
+    json_t *index;
+    status = json_read_object(folder, index_name, CHECKPOINT_MAX_INDEX_BYTES, &index, error);
+    if (status == FURL_NOT_FOUND)
+        return foreign_explain_folder(folder, error);
+    if (status == FURL_OK)
+        status = add_shards(weights, folder, index, error);
+    json_decref(index);
+    return status;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(((const tensor_info *)left)->name, ((const tensor_info *)right)->name);
+}
+
+static furl_status sort_by_name(tensor_list *tensors, furl_error *error)
+{
+    if (tensors->count > 0)
+        qsort(tensors->items, tensors->count, sizeof(tensor_info), compare_names);
+    for (size_t i = 1; i < tensors->count; i++) {
+        const tensor_info *pair = &tensors->items[i - 1];
+        if (compare_names(&pair[0], &pair[1]) == 0)
+            return fail(error, FURL_BAD_FILE, "tensor '%.200s' is in both %s and %s; download the model again",
+                        pair->name, pair[0].source->name, pair[1].source->name);
+    }
+    return FURL_OK;
+}
+
+furl_status checkpoint_open(const char *path, checkpoint **out, furl_error *error)
+{
+    *out = NULL;
+    checkpoint *weights = calloc(1, sizeof *weights);
+    if (!weights)
+        return fail_memory(error, path);
+    /* Files are tried in turn, and the caller's error is written only on failure. */
+    furl_error cause = {0};
+    furl_status status = path_is_folder(path) ? add_folder(weights, path, &cause) : add_file(weights, path, &cause);
+    if (status == FURL_OK)
+        status = sort_by_name(&weights->tensors, &cause);
+    if (status != FURL_OK) {
+        checkpoint_close(weights);
+        return fail(error, status, "%s", cause.message);
+    }
+    *out = weights;
+    return FURL_OK;
+}
+
+void checkpoint_close(checkpoint *weights)
+{
+    if (!weights)
+        return;
+    tensor_list_free(&weights->tensors);
+    for (size_t i = 0; i < weights->file_count; i++)
+        source_close(weights->files[i]);
+    free(weights);
+}
+
+const tensor_info *checkpoint_tensors(const checkpoint *weights, size_t *count)
+{
+    *count = weights->tensors.count;
+    return weights->tensors.items;
+}
+
+static int compare_name_with_tensor(const void *name, const void *tensor)
+{
+    return strcmp(name, ((const tensor_info *)tensor)->name);
+}
+
+const tensor_info *checkpoint_find(const checkpoint *weights, const char *name)
+{
+    if (weights->tensors.count == 0)
+        return NULL;
+    return bsearch(name, weights->tensors.items, weights->tensors.count, sizeof(tensor_info), compare_name_with_tensor);
+}

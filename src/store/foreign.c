@@ -1,0 +1,70 @@
+#include "store/foreign.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/checked.h"
+
+static const char gguf_advice[] = "bitfurl runs BF16 safetensors, so use the model that it was converted from";
+static const char pytorch_advice[] = "load it with Transformers and call save_pretrained, which writes safetensors";
+
+static const struct {
+    const char *magic;
+    furl_status status;
+    const char *what;
+    const char *advice;
+} file_kinds[] = {
+    {"version https://git-lfs", FURL_BAD_FILE, "a Git LFS pointer, not the file itself", "run `git lfs pull`"},
+    {"GGUF", FURL_UNSUPPORTED, "a GGUF file", gguf_advice},
+    {"PK\x03\x04", FURL_UNSUPPORTED, "a PyTorch checkpoint or another zip archive", pytorch_advice},
+    {"\x80\x02\x8a\x0a", FURL_UNSUPPORTED, "a PyTorch checkpoint", pytorch_advice},
+    {"<!", FURL_BAD_FILE, "a web page, not the file itself", "download it again"},
+};
+
+/* The first that matches any file wins. */
+static const struct {
+    const char *pattern;
+    furl_status status;
+    const char *what;
+    const char *advice;
+} folder_kinds[] = {
+    {"model-*-of-*.safetensors", FURL_NOT_FOUND, "shards but no model.safetensors.index.json", "download that too"},
+    {"pytorch_model*.bin", FURL_UNSUPPORTED, "a PyTorch .bin checkpoint", pytorch_advice},
+    {"adapter_*", FURL_UNSUPPORTED, "a LoRA adapter and no model",
+     "merge it into its base model with PEFT's merge_and_unload, and run the result"},
+    {"*.gguf", FURL_UNSUPPORTED, "a GGUF file", gguf_advice},
+    {"consolidated*", FURL_UNSUPPORTED, "only a consolidated checkpoint, in its maker's own layout",
+     "download the Transformers files, model*.safetensors"},
+};
+
+furl_status foreign_check_file(const byte_source *source, furl_error *error)
+{
+    char start[32] = {0};
+    furl_status status = source_read(source, 0, min_size(sizeof start, source->size_bytes), start, error);
+    for (size_t i = 0; i < COUNT_OF(file_kinds) && status == FURL_OK; i++)
+        if (memcmp(start, file_kinds[i].magic, strlen(file_kinds[i].magic)) == 0)
+            status = fail(error, file_kinds[i].status, "%s is %s; %s", source->name, file_kinds[i].what,
+                          file_kinds[i].advice);
+    return status;
+}
+
+furl_status foreign_explain_folder(const char *folder, furl_error *error)
+{
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return fail(error, FURL_IO_ERROR, "%s: %s", folder, strerror(errno));
+    size_t kind = COUNT_OF(folder_kinds);
+    for (const struct dirent *entry; (entry = readdir(entries));)
+        for (size_t i = 0; i < kind; i++)
+            if (fnmatch(folder_kinds[i].pattern, entry->d_name, 0) == 0)
+                kind = i;
+    closedir(entries);
+    if (kind == COUNT_OF(folder_kinds))
+        return fail(error, FURL_NOT_FOUND,
+                    "%s has no model.safetensors or model.safetensors.index.json; download the model's weights into it",
+                    folder);
+    return fail(error, folder_kinds[kind].status, "%s holds %s; %s", folder, folder_kinds[kind].what,
+                folder_kinds[kind].advice);
+}

@@ -1,0 +1,87 @@
+#include "store/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    byte_source source;
+    int descriptor;
+    char path[];
+} file_source;
+
+static furl_status read_file(const byte_source *self, uint64_t offset, size_t count, void *out, furl_error *error)
+{
+    const file_source *file = (const file_source *)self;
+    for (size_t done = 0; done < count;) {
+        ssize_t got = pread(file->descriptor, (char *)out + done, count - done, (off_t)(offset + done));
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got < 0)
+            return fail(error, FURL_IO_ERROR, "%s: %s", self->name, strerror(errno));
+        if (got == 0)
+            return fail(error, FURL_IO_ERROR, "%s shrank while being read; try again once nothing is writing to it",
+                        self->name);
+        done += (size_t)got;
+    }
+    return FURL_OK;
+}
+
+static void close_file(byte_source *self)
+{
+    file_source *file = (file_source *)self;
+    close(file->descriptor);
+    free(file);
+}
+
+static furl_status adopt_descriptor(int descriptor, const char *path, byte_source **out, furl_error *error)
+{
+    struct stat info;
+    if (fstat(descriptor, &info) != 0)
+        return fail(error, FURL_IO_ERROR, "%s: %s", path, strerror(errno));
+    if (!S_ISREG(info.st_mode))
+        return fail(error, FURL_BAD_FILE, "%s is not a regular file", path);
+    size_t path_bytes = strlen(path) + 1;
+    file_source *file = malloc(sizeof *file + path_bytes);
+    if (!file)
+        return fail_memory(error, path);
+    memcpy(file->path, path, path_bytes);
+    file->descriptor = descriptor;
+    file->source =
+        (byte_source){.read = read_file, .close = close_file, .name = file->path, .size_bytes = (uint64_t)info.st_size};
+    *out = &file->source;
+    return FURL_OK;
+}
+
+furl_status source_open_file(const char *path, byte_source **out, furl_error *error)
+{
+    *out = NULL;
+    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) {
+        furl_status status = errno == ENOENT || errno == ENOTDIR ? FURL_NOT_FOUND : FURL_IO_ERROR;
+        return fail(error, status, "%s: %s", path, strerror(errno));
+    }
+    furl_status status = adopt_descriptor(descriptor, path, out, error);
+    if (status != FURL_OK)
+        close(descriptor);
+    return status;
+}
+
+furl_status source_read(const byte_source *source, uint64_t offset, size_t count, void *out, furl_error *error)
+{
+    if (offset > source->size_bytes || count > source->size_bytes - offset)
+        return fail(error, FURL_BAD_FILE, "%s is truncated: it has only %" PRIu64 " bytes; download it again",
+                    source->name, source->size_bytes);
+    return source->read(source, offset, count, out, error);
+}
+
+void source_close(byte_source *source)
+{
+    if (source)
+        source->close(source);
+}

@@ -1,0 +1,66 @@
+// Writing a step's results, as phase_output describes.
+#ifndef FURL_BACKEND_CUDA_KERNELS_OUTPUT_CUH
+#define FURL_BACKEND_CUDA_KERNELS_OUTPUT_CUH
+
+#include "backend/cuda/kernels/warp.cuh"
+#include "backend/cuda/phase.h"
+
+// Columns 2n and 2n + 1 are always neighbours.
+DEVICE uint16_t *staged_at(const phase_output &out, uint32_t row, uint32_t col)
+{
+    return out.staged + static_cast<size_t>(row) * out.stride + col;
+}
+
+DEVICE float2 load_pair(const float *values, size_t at, float otherwise)
+{
+    return values ? *reinterpret_cast<const float2 *>(values + at) : make_float2(otherwise, otherwise);
+}
+
+DEVICE void write_pair(const phase_output &out, uint32_t row, uint32_t col, float2 values, float2 gains)
+{
+    if (out.floats)
+        *reinterpret_cast<float2 *>(out.floats + static_cast<size_t>(row) * out.stride + col) = values;
+    if (out.staged)
+        *reinterpret_cast<uint32_t *>(staged_at(out, row, col)) = pack_bf16(values.x * gains.x, values.y * gains.y);
+}
+
+DEVICE void write_one(const phase_output &out, uint32_t row, uint32_t col, float value)
+{
+    if (out.floats)
+        out.floats[static_cast<size_t>(row) * out.stride + col] = value;
+    if (out.staged)
+        *staged_at(out, row, col) = static_cast<uint16_t>(pack_bf16(value, 0));
+}
+
+DEVICE void write_squares(const phase_output &out, uint32_t row, uint32_t col, float sum)
+{
+    out.squares[(static_cast<size_t>(row) * out.stride + col) / 16] = sum;
+}
+
+DEVICE float sum_of_squares(float2 values)
+{
+    return values.x * values.x + values.y * values.y;
+}
+
+DEVICE float gate_silu(float2 gate_and_up)
+{
+    return gate_and_up.x / (1 + expf(-gate_and_up.x)) * gate_and_up.y;
+}
+
+// What a LINEAR multiplies one input row's products by. The whole warp calls it.
+DEVICE float norm_scale(const linear_phase &step, uint32_t row)
+{
+    if (!step.squares)
+        return 1;
+    const uint32_t quads = step.input_stride / 64;
+    const float4 *squares = reinterpret_cast<const float4 *>(step.squares) + static_cast<size_t>(row) * quads;
+    float sum = 0;
+#pragma unroll 4
+    for (uint32_t at = lane_index(); at < quads; at += 32) {
+        float4 four = squares[at];
+        sum += (four.x + four.y) + (four.z + four.w);
+    }
+    return rsqrtf(lanes_sum(sum) / static_cast<float>(step.matrix.cols) + step.norm_epsilon);
+}
+
+#endif

@@ -1,0 +1,156 @@
+// Decodes a tile of codec/gpu_tile.h into tensor-core fragments, in registers.
+#ifndef FURL_BACKEND_CUDA_KERNELS_TILE_CUH
+#define FURL_BACKEND_CUDA_KERNELS_TILE_CUH
+
+#include "backend/cuda/kernels/warp.cuh"
+#include "backend/cuda/phase.h"
+#include "codec/gpu_tile.h"
+
+constexpr uint32_t TILE_STEPS = TILE_COLS / 16;
+
+// The A operands of a tile's eight steps. In lane 4g + t, fragments[s][r] and [s][r + 2] are four neighbours in row
+// 2g + r, from column fragment_col(s) on. So the product's rows g and g + 8 are the tile's rows 2g and 2g + 1.
+using tile_fragments = uint32_t[TILE_STEPS][4];
+
+DEVICE uint32_t fragment_col(uint32_t step)
+{
+    return step / 2 * 32 + lane_index() % 4 * 8 + step % 2 * 4;
+}
+
+struct stored_tile {
+    const uint8_t *bytes; // in shared or global memory
+    uint32_t size;
+    uint32_t mode;
+    bool whole; // else it has one half, and the last four steps must not be used
+};
+
+DEVICE bool tile_is_whole(uint32_t cols, uint32_t across_index)
+{
+    return cols > across_index * TILE_COLS + GPU_HALF_COLS;
+}
+
+DEVICE stored_tile find_tile(const device_matrix &matrix, uint32_t strip, uint32_t across_index)
+{
+    const uint32_t *entry = matrix.index + static_cast<size_t>(strip) * (matrix.across + 1) + across_index;
+    uint32_t start = entry[0] >> INDEX_MODE_BITS;
+    uint32_t units = (entry[1] >> INDEX_MODE_BITS) - start;
+    return {matrix.tiles + static_cast<size_t>(start) * GPU_TILE_UNIT_BYTES, units * GPU_TILE_UNIT_BYTES,
+            entry[0] & INDEX_MODE_MASK, tile_is_whole(matrix.cols, across_index)};
+}
+
+DEVICE void load_raw_tile(const stored_tile &tile, tile_fragments &out)
+{
+    const uint4 *halves[2];
+    halves[0] = reinterpret_cast<const uint4 *>(tile.bytes) + lane_index();
+    halves[1] = halves[0] + (tile.whole ? GPU_HALF_RAW_BYTES / sizeof(uint4) : 0);
+#pragma unroll
+    for (uint32_t step = 0; step < TILE_STEPS; step++) {
+        uint4 fragment = halves[step / 4][step % 4 * 32];
+        out[step][0] = fragment.x;
+        out[step][1] = fragment.y;
+        out[step][2] = fragment.z;
+        out[step][3] = fragment.w;
+    }
+}
+
+// Nearly every tile has at most 64 patches, and those stay in registers between the scatter and the wipe.
+struct patch_list {
+    const uint16_t *patches;
+    uint32_t count;
+    uint32_t held[2];
+
+    DEVICE patch_list(const uint8_t *first, uint32_t bytes)
+        : patches(reinterpret_cast<const uint16_t *>(first)), count(bytes / 2)
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < 2; n++)
+            held[n] = n * 32 + lane_index() < count ? patches[n * 32 + lane_index()] : 0;
+    }
+
+    // Bit 7 of an overlay byte must stay clear, or its sum with the base could carry into the next weight.
+    template <uint32_t KEPT_BITS>
+    DEVICE void write(uint8_t *overlay) const
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < 2; n++)
+            if (n * 32 + lane_index() < count)
+                overlay[held[n] >> 5] = static_cast<uint8_t>(held[n] << 2 & KEPT_BITS);
+#pragma unroll 1
+        for (uint32_t at = 64 + lane_index(); at < count; at += 32)
+            overlay[patches[at] >> 5] = static_cast<uint8_t>(patches[at] << 2 & KEPT_BITS);
+    }
+};
+
+DEVICE void load_words(uint32_t (&out)[4], const uint8_t *from)
+{
+    uint4 words = *reinterpret_cast<const uint4 *>(from);
+    out[0] = words.x;
+    out[1] = words.y;
+    out[2] = words.z;
+    out[3] = words.w;
+}
+
+DEVICE void decode_packed_tile(const stored_tile &tile, uint8_t *overlay, tile_fragments &out)
+{
+    const uint32_t lane = lane_index();
+    const uint32_t half_bytes = tile.mode == TILE_12_BIT ? GPU_HALF_12_BIT_BYTES : GPU_HALF_11_BIT_BYTES;
+    const uint32_t last_half_at = TILE_ROWS + (tile.whole ? half_bytes : 0);
+    const uint8_t *halves[2] = {tile.bytes + TILE_ROWS, tile.bytes + last_half_at};
+    const patch_list list(halves[1] + half_bytes, tile.size - last_half_at - half_bytes);
+
+    const uint32_t both_bases = reinterpret_cast<const uint16_t *>(tile.bytes)[lane / 4];
+    const uint32_t bases[2] = {__byte_perm(both_bases, 0, 0x0000), __byte_perm(both_bases, 0, 0x1111)};
+    uint32_t low[2][2][4]; // [half][r][step], four weights in each word
+    uint2 offsets[2];
+    uint32_t signs[2];
+#pragma unroll
+    for (uint32_t half = 0; half < 2; half++) {
+        offsets[half] = reinterpret_cast<const uint2 *>(halves[half] + GPU_HALF_OFFSETS_AT)[lane];
+        signs[half] = reinterpret_cast<const uint32_t *>(halves[half] + GPU_HALF_SIGNS_AT)[lane];
+        load_words(low[half][0], halves[half] + lane * 16);
+        load_words(low[half][1], halves[half] + (32 + lane) * 16);
+    }
+
+    list.write<0x7c>(overlay);
+    __syncwarp();
+    uint32_t upper[2][2][4]; // the offsets' bits 2 to 6
+#pragma unroll
+    for (uint32_t n = 0; n < 4; n++)
+        load_words(upper[n / 2][n % 2], overlay + (n * 32 + lane) * 16);
+    __syncwarp();
+    list.write<0>(overlay);
+
+    if (tile.mode == TILE_12_BIT) {
+#pragma unroll
+        for (uint32_t half = 0; half < 2; half++) {
+            uint32_t bits = reinterpret_cast<const uint32_t *>(halves[half] + GPU_HALF_THIRD_BITS_AT)[lane];
+#pragma unroll
+            for (uint32_t n = 0; n < 8; n++)
+                upper[half][n / 4][n % 4] |= (n < 2 ? bits << (2 - n) % 8 : bits >> (n - 2) % 8) & 0x04040404;
+        }
+    }
+#pragma unroll
+    for (uint32_t step = 0; step < TILE_STEPS; step++)
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint32_t half = step / 4;
+            const uint32_t j = step % 4;
+            uint32_t offset = ((r ? offsets[half].y : offsets[half].x) >> 2 * j & 0x03030303) | upper[half][r][j];
+            uint32_t high = select_bits(0x80808080, signs[half] << (4 * r + j), offset + bases[r]);
+            out[step][r] = __byte_perm(low[half][r][j], high, 0x5140);
+            out[step][r + 2] = __byte_perm(low[half][r][j], high, 0x7362);
+        }
+}
+
+// `overlay` is this warp's TILE_WEIGHTS bytes of zeros in shared memory: patches are scattered into it, read back by
+// the lanes that own them, and wiped. On return no lane reads the tile again.
+DEVICE void decode_tile(const stored_tile &tile, uint8_t *overlay, tile_fragments &out)
+{
+    if (tile.mode == TILE_RAW)
+        load_raw_tile(tile, out);
+    else
+        decode_packed_tile(tile, overlay, out);
+    __syncwarp();
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* Lowers a plan to phases, and owns the buffers between them. */
+#ifndef FURL_BACKEND_CUDA_PROGRAM_H
+#define FURL_BACKEND_CUDA_PROGRAM_H
+
+#include "backend/cuda/device_model.h"
+
+/* Starts zeroed. Programs of one plan have the same phases in the same order, on buffers of their own. */
+typedef struct {
+    gpu *device;
+    uint32_t max_rows;
+    uint32_t phase_count;
+    uint32_t head_phase; /* a batch with no picks ends before it */
+    uint32_t span_count; /* parts, in all phases */
+    phase *phases;
+    phase *device_phases;
+    phase_output *buffers; /* by the plan's ids, without gains */
+    size_t buffer_count;
+    plan_id logits_buffer;
+} program;
+
+/* Refuses a plan whose steps these kernels cannot fuse. */
+furl_status program_check(const plan *source, furl_error *error);
+
+/* `logits` belongs to the caller, and has a row for each pick. */
+furl_status program_open(program *out, const device_model *model, uint32_t max_rows, float *logits, furl_error *error);
+void program_close(program *steps);
+
+uint32_t program_stride(uint32_t width);
+
+#endif

@@ -1,0 +1,100 @@
+/* A batch as kernels see it. Host and device both read this header. */
+#ifndef FURL_BACKEND_CUDA_WORK_H
+#define FURL_BACKEND_CUDA_WORK_H
+
+#include <stdint.h>
+
+#include "backend/cuda/phase.h"
+#include "plan/pick.h"
+
+enum { MAX_ROUNDS = 128, SELECT_BINS = 256 };
+
+typedef struct {
+    const uint32_t *pages;
+    uint32_t position; /* in the first round */
+    int32_t token;
+} device_row;
+
+typedef struct {
+    pick_adjustment *adjustments; /* while logits are adjusted, each `bias` holds the value to put back */
+    uint64_t seed;
+    uint32_t adjustment_count;
+    uint32_t row;
+    float temperature;
+    uint32_t top_k; /* 0, or below the vocabulary's size */
+    float top_p;
+    float min_p;
+} device_pick;
+
+/* One block's share of attention: a few query heads of one row, over a run of KV tiles. */
+typedef struct {
+    const uint32_t *pages;
+    uint32_t row;
+    uint32_t position;
+    uint32_t first_tile;
+    uint32_t tile_count;
+    uint32_t first_partial; /* shared by the units among which this context is split */
+    uint16_t split;
+    uint16_t split_count;
+    uint16_t kv_head;
+    uint16_t first_head;
+    uint16_t head_count;
+    uint16_t stores_kv; /* if KV is stored during ATTEND, this unit stores its row's */
+} attention_unit;
+
+typedef struct {
+    uint32_t arrivals; /* at grid barriers, since the launch */
+    uint32_t line_of_its_own[31];
+    uint32_t rounds; /* the kernel lowers it when the host asks to stop */
+    uint32_t first_unit[MAX_ROUNDS + 1];
+} work_control;
+
+/* The search for a threshold, eight bits of pick_order_key at a time. */
+typedef struct {
+    unsigned long long bins[SELECT_PASSES][SELECT_BINS];
+    unsigned long long remaining[SELECT_PASSES]; /* after each pass, how much is still wanted from the bin it chose */
+    uint32_t prefix[SELECT_PASSES];
+} pick_selection;
+
+/* Zero between picks. A candidate is its order key, then the token's complement, so the largest wins. */
+typedef struct {
+    unsigned long long largest;
+    unsigned long long drawn;
+    unsigned long long hash;
+    pick_selection selections[2]; /* for top_k, and top_p */
+} pick_state;
+
+typedef enum { RESULT_PENDING, RESULT_READY, RESULT_LAST } result_state;
+
+/* In host memory. `state` is written last. */
+typedef struct {
+    uint64_t logits_hash;
+    int32_t token;
+    uint32_t state;
+} published_pick;
+
+/* These addresses change only when the back end says so, and what lies at them with each batch. So a recorded graph
+ * serves every batch with the same counts and parts. */
+typedef struct {
+    work_control *control;
+    device_row *rows;
+    const device_pick *picks;
+    const attention_unit *units;
+    pick_state *pick_states;
+    published_pick *results; /* [round][pick] */
+    const uint32_t *stop;    /* in host memory */
+    float *partials; /* [unit that shares a context][head][padded_dim + 4]: sums, then their largest and total */
+    uint32_t *partial_arrivals;
+    uint32_t row_count;
+    uint32_t pick_count;
+    uint32_t unit_heads; /* the most that a unit has */
+    uint32_t parts;      /* those that this batch needs; without PART_STORE_KV, ATTEND stores KV itself */
+} device_work;
+
+/* [span][block]: when each block began and ended each part, in nanoseconds. */
+typedef struct {
+    uint64_t start;
+    uint64_t end;
+} device_span;
+
+#endif

@@ -1,0 +1,66 @@
+/* UTF-8, character classes, and the alphabet in which byte-level BPE spells bytes. */
+#ifndef FURL_TEXT_TOKENIZER_CHARACTERS_H
+#define FURL_TEXT_TOKENIZER_CHARACTERS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* Borrowed bytes. They are valid UTF-8 unless a function says otherwise. */
+typedef struct {
+    const char *data;
+    size_t length;
+} slice;
+
+static inline slice slice_of(const buffer *text)
+{
+    return (slice){text->data ? text->data : "", text->length};
+}
+
+static inline slice slice_between(slice text, size_t start, size_t end)
+{
+    return (slice){text.data + start, end - start};
+}
+
+/* Returns the character at *at, and moves past it. */
+static inline int32_t character_next(slice text, size_t *at)
+{
+    const uint8_t *bytes = (const uint8_t *)text.data;
+    int32_t character = bytes[(*at)++];
+    if (character < 0x80)
+        return character;
+    int more = 1 + (character >= 0xe0) + (character >= 0xf0);
+    for (character &= 0x3f >> more; more > 0; more--)
+        character = character << 6 | (bytes[(*at)++] & 0x3f);
+    return character;
+}
+
+/* Returns the character that ends at *at, and moves to its start. */
+int32_t character_previous(slice text, size_t *at);
+bool character_append(buffer *out, int32_t character);
+bool is_one_character(slice text);
+
+/* As Rust's regex crate has \s and \w. */
+bool is_space_character(int32_t character);
+bool is_word_character(int32_t character);
+
+/* Where the white space that starts at `at` ends, and where that which ends at `at` starts. */
+size_t space_end(slice text, size_t at);
+size_t space_start(slice text, size_t at);
+
+typedef enum { SEQUENCE_WHOLE, SEQUENCE_UNFINISHED, SEQUENCE_BROKEN } sequence_kind;
+
+/* Judges the first character of any bytes, of which there is at least one. `length` gets the bytes that fit it. */
+sequence_kind sequence_measure(slice bytes, size_t *length);
+
+/* How many of any bytes, from the start, are whole characters. */
+size_t valid_prefix_bytes(slice bytes);
+
+bool byte_alphabet_spell(slice bytes, buffer *out);
+
+/* The byte that a character stands for, or -1. */
+int byte_alphabet_read(int32_t character);
+
+#endif

@@ -1,0 +1,168 @@
+/* All that the reference allocates, held to its budget. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/ref/state.h"
+#include "base/checked.h"
+
+static furl_status check_budget(const ref_backend *self, size_t more_bytes, const char *what, furl_error *error)
+{
+    const backend_info *info = &self->base.info;
+    size_t used = info->weight_bytes + info->scratch_bytes;
+    for (size_t group = 0; group < PLAN_MAX_GROUPS; group++)
+        used += self->kv[group].page_count * info->page_bytes[group];
+    if (used <= info->free_bytes && more_bytes <= info->free_bytes - used)
+        return FURL_OK;
+    return fail(error, FURL_OUT_OF_MEMORY,
+                "a memory budget of %zu bytes has no room for %s; raise --memory or use a smaller model",
+                info->free_bytes, what);
+}
+
+uint32_t ref_buffer_rows(const plan *model, plan_id buffer)
+{
+    return buffer == model->steps[model->step_count - 1].input ? REF_MAX_PICKS : REF_MAX_ROWS;
+}
+
+/* NULL if it is past the budget, or out of memory. */
+static void *allocate_scratch(ref_backend *self, size_t count, size_t item_bytes)
+{
+    self->base.info.scratch_bytes += count * item_bytes;
+    return check_budget(self, 0, "", NULL) == FURL_OK ? calloc(count, item_bytes) : NULL;
+}
+
+static furl_status make_scratch(ref_backend *self, furl_error *error)
+{
+    const plan *model = self->model;
+    size_t widest = 1;
+    for (size_t i = 0; i < model->matrix_count; i++)
+        widest = max_size(widest, model->matrices[i].cols);
+    self->normed = allocate_scratch(self, REF_MAX_ROWS * widest, sizeof *self->normed);
+    self->strip = allocate_scratch(self, TILE_ROWS * widest, sizeof *self->strip);
+    self->scores = allocate_scratch(self, max_size(self->context, 1), sizeof *self->scores);
+    self->candidates = allocate_scratch(self, plan_vocabulary(model), sizeof *self->candidates);
+    bool complete = self->normed && self->strip && self->scores && self->candidates;
+    for (size_t i = 0; i < model->buffer_count && complete; i++) {
+        size_t floats = (size_t)ref_buffer_rows(model, (plan_id)i) * model->buffers[i].width;
+        self->buffers[i] = allocate_scratch(self, floats, sizeof(float));
+        complete = self->buffers[i] != NULL;
+    }
+    furl_status status = check_budget(self, 0, "the activations", error);
+    return status != FURL_OK || complete ? status : fail_memory(error, "the activations");
+}
+
+static furl_status load_vector(ref_backend *self, size_t id, const tensor_reader *reader, furl_error *error)
+{
+    const plan_weight *vector = &self->model->vectors[id];
+    self->vectors[id] = calloc(vector->rows, sizeof(float));
+    if (!self->vectors[id])
+        return fail_memory(error, "the weights");
+    self->base.info.weight_bytes += vector->rows * sizeof(float);
+    return weight_read_vector(self->model, reader, vector, self->vectors[id], error);
+}
+
+static furl_status load_matrix(ref_backend *self, size_t id, const tensor_reader *reader, furl_error *error)
+{
+    const plan_weight *weight = &self->model->matrices[id];
+    ref_matrix *matrix = &self->matrices[id];
+    *matrix = (ref_matrix){.format = self->format, .rows = weight->rows, .cols = weight->cols};
+    for (uint32_t first = 0; first < weight->rows; first += TILE_ROWS) {
+        uint32_t count = (uint32_t)min_size(TILE_ROWS, weight->rows - first);
+        furl_status status = weight_read_rows(self->model, reader, weight, first, count, self->strip, error);
+        if (status != FURL_OK)
+            return status;
+        if (!ref_matrix_store_strip(matrix, first / TILE_ROWS, self->strip))
+            return fail_memory(error, "the weights");
+        status = check_budget(self, matrix->bytes, "the weights", error);
+        if (status != FURL_OK)
+            return status;
+    }
+    self->base.info.weight_bytes += matrix->bytes;
+    return FURL_OK;
+}
+
+static furl_status load_weights(ref_backend *self, const tensor_reader *reader, const progress *sink, furl_error *error)
+{
+    const plan *model = self->model;
+    uint64_t total_bytes = plan_parameter_count(model) * sizeof(uint16_t);
+    uint64_t done_bytes = 0;
+    for (size_t i = 0; i < model->vector_count; i++) {
+        furl_status status = load_vector(self, i, reader, error);
+        if (status != FURL_OK)
+            return status;
+        done_bytes += model->vectors[i].rows * sizeof(uint16_t);
+    }
+    for (size_t i = 0; i < model->matrix_count; i++) {
+        furl_status status = load_matrix(self, i, reader, error);
+        if (status != FURL_OK)
+            return status;
+        done_bytes += (uint64_t)model->matrices[i].rows * model->matrices[i].cols * sizeof(uint16_t);
+        if (!progress_report(sink, "loading", done_bytes, total_bytes))
+            return fail(error, FURL_CANCELLED, "loading was cancelled");
+    }
+    return FURL_OK;
+}
+
+furl_status ref_load(backend *base, const plan *model, const tensor_reader *reader, const progress *sink,
+                     furl_error *error)
+{
+    ref_backend *self = (ref_backend *)base;
+    self->model = model;
+    self->matrices = calloc(model->matrix_count, sizeof *self->matrices);
+    self->vectors = calloc(max_size(model->vector_count, 1), sizeof *self->vectors);
+    self->buffers = calloc(model->buffer_count, sizeof *self->buffers);
+    if (!self->matrices || !self->vectors || !self->buffers)
+        return fail_memory(error, "the weights");
+    base->info.page_tokens = REF_PAGE_TOKENS;
+    base->info.max_rows = REF_MAX_ROWS;
+    base->info.max_picks = REF_MAX_PICKS;
+    base->info.max_rounds = REF_MAX_ROUNDS;
+    for (size_t group = 0; group < model->group_count; group++)
+        base->info.page_bytes[group] = REF_PAGE_TOKENS * plan_kv_bytes_per_token(&model->groups[group]);
+    furl_status status = make_scratch(self, error);
+    return status == FURL_OK ? load_weights(self, reader, sink, error) : status;
+}
+
+furl_status ref_reserve(backend *base, plan_id group, uint32_t page_count, furl_error *error)
+{
+    ref_backend *self = (ref_backend *)base;
+    if (group < 0 || (size_t)group >= self->model->group_count)
+        return fail(error, FURL_BAD_ARGUMENT, "the plan has no KV group %d", group);
+    if (self->rounds_left > 0)
+        return fail(error, FURL_BAD_ARGUMENT, "a batch is running; wait for its last round before reserving pages");
+    ref_pages *pages = &self->kv[group];
+    if (page_count <= pages->page_count)
+        return FURL_OK;
+    size_t old_bytes = pages->page_count * base->info.page_bytes[group];
+    size_t bytes;
+    if (!checked_multiply(page_count, base->info.page_bytes[group], &bytes))
+        return fail_memory(error, "more KV pages");
+    furl_status status = check_budget(self, bytes - old_bytes, "more KV pages", error);
+    if (status != FURL_OK)
+        return status;
+    uint16_t *values = realloc(pages->values, bytes);
+    if (!values)
+        return fail_memory(error, "more KV pages");
+    /* NaNs, so that reading a position that was never written cannot go unnoticed. */
+    memset((uint8_t *)values + old_bytes, 0xff, bytes - old_bytes);
+    *pages = (ref_pages){values, page_count};
+    return FURL_OK;
+}
+
+void ref_unload(ref_backend *self)
+{
+    for (size_t i = 0; self->matrices && i < self->model->matrix_count; i++)
+        ref_matrix_free(&self->matrices[i]);
+    for (size_t i = 0; self->vectors && i < self->model->vector_count; i++)
+        free(self->vectors[i]);
+    for (size_t i = 0; self->buffers && i < self->model->buffer_count; i++)
+        free(self->buffers[i]);
+    for (size_t group = 0; group < PLAN_MAX_GROUPS; group++)
+        free(self->kv[group].values);
+    free(self->matrices);
+    free(self->vectors);
+    free(self->buffers);
+    free(self->normed);
+    free(self->strip);
+    free(self->scores);
+    free(self->candidates);
+}

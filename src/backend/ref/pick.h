@@ -1,0 +1,20 @@
+/* The definition of PICK, to which other back ends' tests also hold their results. */
+#ifndef FURL_BACKEND_REF_PICK_H
+#define FURL_BACKEND_REF_PICK_H
+
+#include "plan/pick.h"
+
+typedef struct {
+    int32_t token;
+    float logit; /* adjusted */
+} ref_candidate;
+
+/* Steps 1 to 5 of plan/pick.h. Leaves the kept tokens at the front of candidates[vocabulary], likeliest first, and
+ * returns their number, which is 0 when there is no token to pick. */
+uint32_t ref_keep(const float *logits, uint32_t vocabulary, const pick_settings *settings, ref_candidate *candidates);
+
+/* All of it, with scratch[vocabulary]. */
+pick_result ref_pick(const float *logits, uint32_t vocabulary, const pick_settings *settings, uint32_t position,
+                     ref_candidate *scratch);
+
+#endif

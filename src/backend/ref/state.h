@@ -1,0 +1,51 @@
+/* What the files of the reference back end share. */
+#ifndef FURL_BACKEND_REF_STATE_H
+#define FURL_BACKEND_REF_STATE_H
+
+#include "backend/backend.h"
+#include "backend/ref/matrix.h"
+#include "backend/ref/pick.h"
+
+enum { REF_PAGE_TOKENS = 16, REF_MAX_ROWS = 256, REF_MAX_PICKS = 64, REF_MAX_ROUNDS = 8 };
+
+typedef struct {
+    uint16_t *values; /* [page][layer][REF_PAGE_TOKENS][keys, values][kv_heads][head_dim] */
+    uint32_t page_count;
+} ref_pages;
+
+typedef struct {
+    backend base;
+    weight_format format;
+    uint32_t context;
+    const plan *model;
+    ref_matrix *matrices;
+    float **vectors;
+    ref_pages kv[PLAN_MAX_GROUPS];
+
+    float **buffers;           /* each [ref_buffer_rows][width] */
+    float *normed;             /* [REF_MAX_ROWS][the widest matrix] */
+    uint16_t *strip;           /* [TILE_ROWS][the widest matrix] */
+    float *scores;             /* [context] */
+    ref_candidate *candidates; /* [vocabulary] */
+
+    /* The running batch. Its rows are a copy, which moves on after each round. */
+    batch_row rows[REF_MAX_ROWS];
+    const batch_sequence *sequences;
+    uint32_t row_count;
+    uint32_t rounds_left;
+} ref_backend;
+
+/* load.c */
+furl_status ref_load(backend *base, const plan *model, const tensor_reader *reader, const progress *sink,
+                     furl_error *error);
+furl_status ref_reserve(backend *base, plan_id group, uint32_t page_count, furl_error *error);
+void ref_unload(ref_backend *self);
+uint32_t ref_buffer_rows(const plan *model, plan_id buffer);
+
+/* check.c */
+furl_status ref_check_batch(const ref_backend *self, const batch *work, furl_error *error);
+
+/* steps.c: runs the plan once on the running batch, and gives a result for each row that picks. */
+void ref_run_round(ref_backend *self, pick_result *picks);
+
+#endif

@@ -11,6 +11,7 @@ LIBRARY_SOURCES := $(shell find src -name '*.c' -not -path 'src/cli/*' -not -pat
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%.c=$(BUILD)/%.o)
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard src/cli/*.c))
 SUPPORT_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/support/*.c))
+CONFORMANCE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/backend/conformance/*.c))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(shell find tests -name 'test_*.c'))
 
 .PHONY: all clean
@@ -39,7 +40,9 @@ $(BUILD)/bitfurl: $(CLI_OBJECTS) $(BUILD)/libbitfurl.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
 
 $(TEST_PROGRAMS): %: %.o $(BUILD)/tests/support.a $(BUILD)/libbitfurl.a
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -lcmocka $(LDLIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(LDLIBS) -o $@
+
+$(BUILD)/tests/backend/test_conformance: $(CONFORMANCE_OBJECTS)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,9 +1,9 @@
 /* The reference back end: one thread of plain C, in which no row's arithmetic depends on any other's. */
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "backend/ref/state.h"
+#include "base/host.h"
 
 static furl_status ref_submit(backend *base, const batch *work, furl_error *error)
 {
@@ -80,12 +80,11 @@ furl_status ref_backend_open(const backend_options *options, backend **out, furl
     ref_backend *self = calloc(1, sizeof *self);
     if (!self)
         return fail_memory(error, "the reference back end");
-    size_t host_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     self->base.calls = &ref_calls;
     self->base.info = (backend_info){
         .name = "reference",
         .strategy = "scalar",
-        .free_bytes = options->memory_bytes > 0 ? options->memory_bytes : host_bytes,
+        .free_bytes = options->memory_bytes > 0 ? options->memory_bytes : host_available_bytes(),
     };
     self->format = options->weights;
     self->context = options->context;

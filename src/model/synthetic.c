@@ -27,9 +27,9 @@ static const struct {
     float least_octaves;
     float most_octaves;
 } spreads[SPREAD_COUNT] = {
-    [SPREAD_USUAL] = {0, 0, 0},           [SPREAD_EARLY_MLP] = {0.17F, 3, 11}, /* an 11-bit tile's window misses 12% */
+    [SPREAD_USUAL] = {0, 0, 0},           [SPREAD_EARLY_MLP] = {0.155F, 3, 11}, /* an 11-bit tile's window misses 12% */
     [SPREAD_HEAD_MILD] = {0.30F, 3, 11},                                       /* 20% */
-    [SPREAD_HEAD_WORST] = {0.45F, 6, 14},                                      /* up to 44% */
+    [SPREAD_HEAD_WORST] = {0.39F, 6, 14},                                      /* up to 44% */
     [SPREAD_RAW] = {0.50F, 16, 40},
 };
 
@@ -83,7 +83,7 @@ static void fill_tables(generator *self)
                 bits -= (int)(octaves * OCTAVE);
             self->magnitudes[kind][i] = (uint16_t)bits;
         }
-        self->column_scales[i] = (uint16_t)(int)(0.2F * OCTAVE * normal(hash_of(FOR_TABLE, 0, i, 3)));
+        self->column_scales[i] = (uint16_t)(int)(0.1F * OCTAVE * normal(hash_of(FOR_TABLE, 0, i, 3)));
         self->flips[i] = hash_of(FOR_TABLE, 0, i, 4) & SIGN_AND_LAST_BITS;
     }
 }

@@ -37,7 +37,7 @@ typedef struct {
 } decoder_shape;
 
 /* Reads the fields that every family spells alike, over the defaults that are in `shape`. */
-void decoder_read(const config_fields *config, decoder_shape *shape);
+void decoder_read_shape(const config_fields *config, decoder_shape *shape);
 
 /* Refuses a sliding window that any layer uses. Without layer_types, those are the layers from `first_windowed` on.
  * `window` is 0 for none. */

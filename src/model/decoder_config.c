@@ -40,7 +40,7 @@ static void refuse_variants(const config_fields *config)
         config_refuse(config, FURL_UNSUPPORTED, "per_layer_config", "bitfurl runs models whose layers are all alike");
 }
 
-void decoder_read(const config_fields *config, decoder_shape *shape)
+void decoder_read_shape(const config_fields *config, decoder_shape *shape)
 {
     refuse_variants(config);
     shape->vocabulary = config_count(config, "vocab_size", shape->vocabulary, 1, DECODER_MAX_VOCABULARY);

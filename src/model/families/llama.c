@@ -12,7 +12,7 @@ static void read_llama(const config_fields *config, decoder_shape *shape)
         .context_limit = 2048,
         .norm_epsilon = 1e-6F,
     };
-    decoder_read(config, shape);
+    decoder_read_shape(config, shape);
     shape->qkv_bias = config_flag(config, "attention_bias", false);
     shape->output_bias = shape->qkv_bias;
     shape->mlp_bias = config_flag(config, "mlp_bias", false);

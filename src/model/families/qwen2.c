@@ -14,7 +14,7 @@ void qwen_read_common(const config_fields *config, uint32_t head_dim, decoder_sh
         .context_limit = 32768,
         .norm_epsilon = 1e-6F,
     };
-    decoder_read(config, shape);
+    decoder_read_shape(config, shape);
 
     uint32_t window = 0;
     if (config_flag(config, "use_sliding_window", false) &&

@@ -70,11 +70,16 @@ furl_status scheduler_open(scheduler *self, scheduler_limits limits, furl_error 
     return self->rows && self->shares && self->sequences ? FURL_OK : fail_memory(error, "the scheduler");
 }
 
-void scheduler_close(scheduler *self)
+void scheduler_reset_pages(scheduler *self)
 {
     drop_kept(self);
     for (uint32_t group = 0; group < self->limits.group_count; group++)
         page_pool_free(&self->pools[group]);
+}
+
+void scheduler_close(scheduler *self)
+{
+    scheduler_reset_pages(self);
     free(self->rows);
     free(self->shares);
     free(self->sequences);

@@ -73,6 +73,9 @@ void scheduler_add(scheduler *self, sequence *item);
 /* No batch that holds the sequence may be running. */
 void scheduler_remove(scheduler *self, sequence *item);
 
+/* Starts page numbers again from 0, after some could not be given memory. No sequence may be running. */
+void scheduler_reset_pages(scheduler *self);
+
 /* Fills `work` and `shares`. The batch has no rows only if there are no sequences. */
 furl_status scheduler_plan(scheduler *self, furl_error *error);
 

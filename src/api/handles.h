@@ -1,0 +1,32 @@
+/* What lies behind bitfurl.h's handles. */
+#ifndef FURL_API_HANDLES_H
+#define FURL_API_HANDLES_H
+
+#include "bitfurl.h"
+#include "engine/engine.h"
+#include "text/tokenizer.h"
+
+struct furl_model {
+    language_model *files;
+    engine *host;
+    char device[DEVICE_NAME_BYTES];
+};
+
+/* A furl_tokenizer is a tokenizer under its public name. */
+static inline const tokenizer *tokenizer_of(const furl_tokenizer *handle)
+{
+    return (const tokenizer *)handle;
+}
+
+/* Checks a caller's options, which may be NULL, and translates them. */
+furl_status api_engine_options(const furl_model_options *given, engine_options *out, furl_error *error);
+
+/* Refuses flags that this release lacks. */
+static inline furl_status api_check_flags(uint64_t flags, uint64_t known, furl_error *error)
+{
+    if (flags & ~known)
+        return fail(error, FURL_UNSUPPORTED, "a flag is set that this release of bitfurl lacks here; clear it");
+    return FURL_OK;
+}
+
+#endif

@@ -1,0 +1,84 @@
+/* bitfurl.h's models. */
+#include <stdlib.h>
+
+#include "api/handles.h"
+#include "api/sized.h"
+#include "engine/locate.h"
+#include "engine/step.h"
+
+furl_status api_engine_options(const furl_model_options *given, engine_options *out, furl_error *error)
+{
+    furl_model_options options = {0};
+    furl_status status = sized_read(&options, sizeof options, given, SIZE_THROUGH(furl_model_options, flags), error);
+    *out = (engine_options){.backend = {.threads = options.threads,
+                                        .reproducible = options.flags & FURL_REPRODUCIBLE,
+                                        .strategy = options.strategy,
+                                        .memory_bytes = options.memory_bytes,
+                                        .context = options.context},
+                            .on_progress = {options.on_progress, options.callback_context},
+                            .on_warning = {options.on_warning, options.callback_context}};
+    if (status == FURL_OK)
+        status = api_check_flags(options.flags, FURL_REPRODUCIBLE, error);
+    if (status == FURL_OK)
+        status = device_parse(options.device, &out->where, error);
+    if (status == FURL_OK)
+        status = weight_format_parse(options.weights, &out->backend.weights, error);
+    return status;
+}
+
+furl_status furl_model_open(const char *name, const furl_model_options *options, furl_model **out, furl_error *error)
+{
+    *out = NULL;
+    furl_model *model = calloc(1, sizeof *model);
+    if (!model)
+        return fail_memory(error, "a model");
+    char *folder = NULL;
+    engine_options settings;
+    furl_status status = api_engine_options(options, &settings, error);
+    if (status == FURL_OK)
+        status = locate_model(name, HUB_WHOLE_MODEL, &settings.on_progress, &folder, error);
+    if (status == FURL_OK)
+        status = model_open(folder, &model->files, error);
+    if (status == FURL_OK)
+        status = engine_open(model->files, &settings, &model->host, error);
+    free(folder);
+    if (status != FURL_OK) {
+        furl_model_close(model);
+        return status;
+    }
+    device_name(model->host->where, model->device);
+    *out = model;
+    return FURL_OK;
+}
+
+void furl_model_close(furl_model *model)
+{
+    if (!model)
+        return;
+    engine_close(model->host);
+    model_close(model->files);
+    free(model);
+}
+
+furl_status furl_model_describe(const furl_model *model, furl_model_info *info, furl_error *error)
+{
+    const backend_info *loaded = &model->host->device->info;
+    furl_model_info ours = {.device = model->device,
+                            .processor = loaded->name,
+                            .strategy = loaded->strategy,
+                            .parameters = plan_parameter_count(&model->files->forward),
+                            .weight_bytes = loaded->weight_bytes,
+                            .scratch_bytes = loaded->scratch_bytes,
+                            .kv_bytes = engine_kv_bytes(model->host),
+                            .vocabulary = plan_vocabulary(&model->files->forward),
+                            .context = model->host->context};
+    furl_status status = sized_check(info, SIZE_THROUGH(furl_model_info, context), error);
+    if (status == FURL_OK)
+        sized_write(info, &ours, sizeof ours);
+    return status;
+}
+
+furl_status furl_model_step(furl_model *model, furl_error *error)
+{
+    return engine_step(model->host, error);
+}

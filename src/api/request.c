@@ -1,0 +1,140 @@
+/* bitfurl.h's requests: the engine's tokens, given out one at a time with their text. */
+#include <stdlib.h>
+
+#include "api/handles.h"
+#include "api/sized.h"
+#include "engine/step.h"
+
+#define FIRST_OPTIONS_SIZE SIZE_THROUGH(furl_request_options, flags)
+
+struct furl_request {
+    request *inner;
+    uint32_t given_count;
+    token_stream *stream; /* NULL with no tokenizer */
+    buffer text;
+};
+
+static furl_request_options default_options(const furl_model *model)
+{
+    sampling sample = sampling_defaults(&model->files->generation);
+    return (furl_request_options){.top_k = sample.top_k,
+                                  .temperature = sample.temperature,
+                                  .top_p = sample.top_p,
+                                  .min_p = sample.min_p,
+                                  .repetition_penalty = sample.repetition_penalty,
+                                  .seed = sample.seed};
+}
+
+static request_options translate(const furl_request_options *given)
+{
+    return (request_options){.sample = {.temperature = given->temperature,
+                                        .top_k = given->top_k,
+                                        .top_p = given->top_p,
+                                        .min_p = given->min_p,
+                                        .repetition_penalty = given->repetition_penalty,
+                                        .seed = given->seed},
+                             .max_tokens = given->max_tokens,
+                             .ignore_eos = given->flags & FURL_IGNORE_EOS,
+                             .extra_stop = given->tokenizer ? tokenizer_eos(tokenizer_of(given->tokenizer)) : NO_TOKEN,
+                             .shares_kv = !(given->flags & FURL_NO_CACHE),
+                             .prompt_logits = given->flags & FURL_PROMPT_LOGITS,
+                             .on_logits = given->on_logits,
+                             .context = given->callback_context};
+}
+
+furl_status furl_request_defaults(const furl_model *model, furl_request_options *options, furl_error *error)
+{
+    furl_request_options ours = default_options(model);
+    furl_status status = sized_check(options, FIRST_OPTIONS_SIZE, error);
+    if (status == FURL_OK)
+        sized_write(options, &ours, sizeof ours);
+    return status;
+}
+
+furl_status furl_request_start(furl_model *model, const int32_t *prompt, size_t count,
+                               const furl_request_options *options, furl_request **out, furl_error *error)
+{
+    *out = NULL;
+    furl_request_options ours = default_options(model);
+    furl_status status = sized_read(&ours, sizeof ours, options, FIRST_OPTIONS_SIZE, error);
+    if (status == FURL_OK)
+        status = api_check_flags(ours.flags, FURL_IGNORE_EOS | FURL_PROMPT_LOGITS | FURL_NO_CACHE, error);
+    if (status != FURL_OK)
+        return status;
+    furl_request *item = calloc(1, sizeof *item);
+    if (!item)
+        return fail_memory(error, "a request");
+    request_options settings = translate(&ours);
+    status = request_start(model->host, prompt, count, &settings, &item->inner, error);
+    if (status == FURL_OK && ours.tokenizer)
+        status = token_stream_open(tokenizer_of(ours.tokenizer), prompt, count, true, &item->stream, error);
+    if (status == FURL_OK)
+        *out = item;
+    else
+        furl_request_free(item);
+    return status;
+}
+
+bool furl_request_ready(const furl_request *item)
+{
+    return item->given_count < request_reply_count(item->inner) || item->inner->state == REQUEST_FAILED;
+}
+
+static furl_finish finish_at(const request *inner, uint32_t index)
+{
+    if (index + 1 < request_reply_count(inner))
+        return FURL_UNFINISHED;
+    return inner->state == REQUEST_STOPPED ? FURL_FINISH_STOP
+           : inner->state == REQUEST_FULL  ? FURL_FINISH_LENGTH
+                                           : FURL_UNFINISHED;
+}
+
+static furl_status add_text(furl_request *item, furl_output *output, furl_error *error)
+{
+    furl_status status = FURL_OK;
+    item->text.length = 0;
+    if (item->stream && output->finish != FURL_FINISH_STOP)
+        status = token_stream_push(item->stream, output->token, &item->text, error);
+    if (item->stream && output->finish != FURL_UNFINISHED && status == FURL_OK)
+        status = token_stream_finish(item->stream, &item->text, error);
+    output->text = item->text.length > 0 ? item->text.data : "";
+    output->text_length = item->text.length;
+    return status;
+}
+
+furl_status furl_request_next(furl_request *item, furl_output *output, furl_error *error)
+{
+    furl_status status = sized_check(output, SIZE_THROUGH(furl_output, cached_tokens), error);
+    if (status != FURL_OK)
+        return status;
+    const request *inner = item->inner;
+    uint32_t index = item->given_count;
+    /* A fault of the engine fails the request too, and is reported as its failure. */
+    while (index == request_reply_count(inner) && inner->state == REQUEST_LIVE)
+        (void)engine_step(inner->host, NULL);
+    if (index == request_reply_count(inner))
+        return inner->state == REQUEST_FAILED
+                   ? fail(error, inner->failure.status, "%s", inner->failure.message)
+                   : fail(error, FURL_BAD_ARGUMENT, "the request has finished, and has no more tokens; free it");
+    furl_output ours = {.token = inner->line.tokens[inner->prompt_count + index],
+                        .finish = finish_at(inner, index),
+                        .logits_hash = inner->hashes[index],
+                        .cached_tokens = inner->line.reused};
+    status = add_text(item, &ours, error);
+    if (status != FURL_OK)
+        return status;
+    item->given_count++;
+    sized_write(output, &ours, sizeof ours);
+    return FURL_OK;
+}
+
+void furl_request_free(furl_request *item)
+{
+    if (!item)
+        return;
+    request_free(item->inner);
+    if (item->stream)
+        token_stream_close(item->stream);
+    buffer_free(&item->text);
+    free(item);
+}

@@ -1,0 +1,132 @@
+#include "engine/budget.h"
+
+#include <stdlib.h>
+
+#include "base/checked.h"
+#include "codec/tile.h"
+
+#define MIB ((size_t)1 << 20)
+
+enum {
+    LEAST_PACKED_BITS = 11,
+    SAMPLED_STRIPS = 4,
+    /* Bounds on what a back end chooses, for the estimate that is made before it has chosen. */
+    MOST_PAGE_TOKENS = 256,
+    MOST_ROWS = 2048,
+    MOST_PICKS = 256,
+};
+
+/* Packs a few evenly spaced strips, and scales up. If they cannot be read, the BF16 size is a safe answer. */
+static size_t estimate_packed_bytes(const language_model *model, const plan_weight *matrix)
+{
+    size_t raw_bytes = (size_t)matrix->rows * matrix->cols * sizeof(uint16_t);
+    size_t strips = matrix->rows / TILE_ROWS;
+    size_t samples = min_size(strips, SAMPLED_STRIPS);
+    uint16_t *strip = samples > 0 ? malloc((size_t)TILE_ROWS * matrix->cols * sizeof *strip) : NULL;
+    size_t sampled_bytes = 0;
+    bool is_read = strip != NULL;
+    for (size_t i = 0; i < samples && is_read; i++) {
+        uint32_t row = (uint32_t)((2 * i + 1) * strips / (2 * samples) * TILE_ROWS);
+        is_read = weight_read_rows(&model->forward, &model->reader, matrix, row, TILE_ROWS, strip, NULL) == FURL_OK;
+        for (uint32_t col = 0; col < matrix->cols && is_read; col += TILE_COLS) {
+            tile_view tile = {strip + col, matrix->cols, TILE_ROWS, (uint32_t)min_size(TILE_COLS, matrix->cols - col)};
+            tile_choice choice = tile_choose(tile);
+            sampled_bytes += tile_payload_bytes(tile, &choice);
+        }
+    }
+    free(strip);
+    return is_read ? sampled_bytes / samples * divide_up(matrix->rows, TILE_ROWS) : raw_bytes;
+}
+
+/* With 3% for indexes, alignment and the error of sampling. */
+static size_t estimate_weight_bytes(const budget *self)
+{
+    const plan *forward = &self->model->forward;
+    size_t bytes = 0;
+    for (size_t i = 0; i < forward->matrix_count; i++) {
+        const plan_weight *matrix = &forward->matrices[i];
+        bytes += self->weights == WEIGHTS_PACKED ? estimate_packed_bytes(self->model, matrix)
+                                                 : (size_t)matrix->rows * matrix->cols * sizeof(uint16_t);
+    }
+    for (size_t i = 0; i < forward->vector_count; i++)
+        bytes += forward->vectors[i].rows * sizeof(float);
+    return bytes + bytes / 32;
+}
+
+static size_t estimate_scratch_bytes(const plan *forward)
+{
+    size_t width = 0;
+    for (size_t i = 0; i < forward->buffer_count; i++)
+        width += forward->buffers[i].width;
+    size_t vocabulary = plan_vocabulary(forward);
+    return ((width - vocabulary) * MOST_ROWS + vocabulary * MOST_PICKS) * sizeof(float) + 16 * MIB;
+}
+
+static size_t kv_bytes(const plan *forward, size_t tokens)
+{
+    size_t bytes = 0;
+    for (size_t group = 0; group < forward->group_count; group++)
+        bytes += plan_kv_bytes_per_token(&forward->groups[group]) * tokens;
+    return bytes;
+}
+
+static furl_status refuse(const budget *self, size_t enough_bytes, furl_error *error)
+{
+    size_t enough_mib = divide_up(enough_bytes, MIB);
+    double free_mib = (double)self->device->info.free_bytes / MIB;
+    const char *other_way = self->weights == WEIGHTS_BF16 ? "packed weights"
+                            : kv_bytes(&self->model->forward, self->least_context) > enough_bytes / 16
+                                ? "a shorter --context"
+                                : "a smaller model";
+    if (self->asked_bytes > 0 && self->asked_bytes <= self->device->info.free_bytes)
+        return fail(error, FURL_OUT_OF_MEMORY,
+                    "the memory budget of %.1f MiB is too small for the model and %u tokens of context; "
+                    "use --memory %zuMiB, or %s",
+                    free_mib, self->least_context, enough_mib, other_way);
+    return fail(error, FURL_OUT_OF_MEMORY,
+                "too little memory: %s has %.1f MiB free, and %zu MiB would hold the model and %u tokens of context; "
+                "free some, or use %s",
+                self->device->info.name, free_mib, enough_mib, self->least_context, other_way);
+}
+
+static size_t estimate_enough_bytes(const budget *self)
+{
+    const plan *forward = &self->model->forward;
+    return estimate_weight_bytes(self) + estimate_scratch_bytes(forward) +
+           kv_bytes(forward, round_up(self->least_context, MOST_PAGE_TOKENS));
+}
+
+furl_status budget_check_early(const budget *self, furl_error *error)
+{
+    const plan *forward = &self->model->forward;
+    size_t bits = self->weights == WEIGHTS_PACKED ? LEAST_PACKED_BITS : 16;
+    size_t least_bytes = plan_parameter_count(forward) / 8 * bits + kv_bytes(forward, self->least_context);
+    return least_bytes <= self->device->info.free_bytes ? FURL_OK : refuse(self, estimate_enough_bytes(self), error);
+}
+
+void budget_explain_failed_load(const budget *self, furl_error *error)
+{
+    size_t enough_bytes = estimate_enough_bytes(self);
+    if (enough_bytes > self->device->info.free_bytes)
+        (void)refuse(self, enough_bytes, error);
+}
+
+size_t budget_page_bytes(const backend_info *info, const plan *forward)
+{
+    size_t bytes = 0;
+    for (size_t group = 0; group < forward->group_count; group++)
+        bytes += info->page_bytes[group];
+    return bytes;
+}
+
+furl_status budget_count_pages(const budget *self, uint32_t *page_count, furl_error *error)
+{
+    const backend_info *info = &self->device->info;
+    size_t page_bytes = max_size(budget_page_bytes(info, &self->model->forward), 1);
+    size_t used_bytes = info->weight_bytes + info->scratch_bytes;
+    size_t enough_bytes = used_bytes + divide_up(self->least_context, info->page_tokens) * page_bytes;
+    if (enough_bytes > info->free_bytes)
+        return refuse(self, enough_bytes, error);
+    *page_count = (uint32_t)min_size((info->free_bytes - used_bytes) / page_bytes, UINT32_MAX / 2);
+    return FURL_OK;
+}

@@ -1,0 +1,57 @@
+/* One model loaded on one device, and the requests that share it. One thread at a time. */
+#ifndef FURL_ENGINE_ENGINE_H
+#define FURL_ENGINE_ENGINE_H
+
+#include "engine/device.h"
+#include "engine/scheduler.h"
+#include "model/model.h"
+
+typedef struct {
+    void (*say)(void *context, const char *message); /* may be NULL */
+    void *context;
+} warning_sink;
+
+/* Zero is the default of every field. */
+typedef struct {
+    device where;
+    backend_options backend;  /* a context of 0 is the model's limit, or as much of it as fits */
+    backend_opener open_with; /* takes the place of `where`, for a back end that has no name */
+    bool untuned;             /* leave the tuning cache unread */
+    progress on_progress;
+    warning_sink on_warning;
+} engine_options;
+
+/* Outside src/engine, the fields are for reading. */
+typedef struct {
+    const language_model *model;
+    backend *device;
+    device where;
+    weight_format weights;
+    bool reproducible;
+    uint32_t context;
+    double load_seconds;
+    size_t tuned_knobs; /* those that the cache set */
+
+    scheduler schedule;
+    uint32_t reserved_pages[PLAN_MAX_GROUPS];
+    bool trace_next; /* ask the back end to trace the next batch */
+    bool is_running; /* a batch has rounds left to wait for */
+    bool is_stopping;
+    pick_result *picks; /* [max_picks] */
+    float *logits;      /* [vocabulary] */
+    furl_error fault;   /* once the back end has failed, every later call gives this */
+} engine;
+
+/* The model must outlive the engine, and the engine its requests. */
+furl_status engine_open(const language_model *model, const engine_options *options, engine **out, furl_error *error);
+
+/* Accepts NULL. */
+void engine_close(engine *self);
+
+/* The longest that the context can turn out to be, given what the user asked for (0 for nothing). */
+furl_status engine_context_limit(const language_model *model, uint32_t asked, uint32_t *limit, furl_error *error);
+
+size_t engine_kv_bytes(const engine *self);
+double engine_bits_per_weight(const engine *self);
+
+#endif

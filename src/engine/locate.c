@@ -1,0 +1,43 @@
+#include "engine/locate.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+
+static furl_status refuse_file(const char *path, furl_error *error)
+{
+    const char *extension = strrchr(path, '.');
+    if (extension && strcmp(extension, ".gguf") == 0)
+        return fail(error, FURL_UNSUPPORTED, "%s is a GGUF file; use the model's original safetensors folder", path);
+    return fail(error, FURL_BAD_ARGUMENT, "%s is a file; give the model's folder, which holds config.json", path);
+}
+
+/* "models/lama" has the form of a hub name, but beside a folder "models" it is more likely a slip. */
+static void suggest_local_path(const char *name, furl_error *error)
+{
+    char *parent = strndup(name, strcspn(name, "/"));
+    if (parent && path_is_folder(parent))
+        error_prefix(error, "there is no folder %s, so it was taken for a hub name", name);
+    free(parent);
+}
+
+furl_status locate_model(const char *name, hub_files files, const progress *sink, char **folder, furl_error *error)
+{
+    *folder = NULL;
+    if (!name || !*name)
+        return fail(error, FURL_BAD_ARGUMENT, "the model's name is empty; give a folder, or a hub name like org/name");
+    if (path_is_folder(name)) {
+        *folder = strdup(name);
+        return *folder ? FURL_OK : fail_memory(error, "a path");
+    }
+    if (path_is_file(name))
+        return refuse_file(name, error);
+    if (!hub_is_name(name))
+        return fail(error, FURL_NOT_FOUND, "there is no folder %s; give a model's folder, or a hub name like org/name",
+                    name);
+    furl_status status = hub_resolve(name, files, sink, folder, error);
+    if (status != FURL_OK)
+        suggest_local_path(name, error);
+    return status;
+}

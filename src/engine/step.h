@@ -1,0 +1,19 @@
+/* The engine's loop: submit the scheduler's batch, and hand each round's tokens to their requests. */
+#ifndef FURL_ENGINE_STEP_H
+#define FURL_ENGINE_STEP_H
+
+#include "engine/request.h"
+
+/* Runs one round, or nothing if no request is live. A device may go on to further rounds after this returns, and the
+ * next calls collect them. What goes wrong with one request fails that request; only a fault of the back end, which
+ * fails them all, is returned here. */
+furl_status engine_step(engine *self, furl_error *error);
+
+/* The back end's fault, if it has had one. */
+furl_status engine_health(const engine *self, furl_error *error);
+
+/* For request.c. After engine_leave, neither the scheduler nor the device refers to the request. */
+void engine_enter(engine *self, request *item);
+void engine_leave(engine *self, request *item);
+
+#endif

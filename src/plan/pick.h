@@ -104,10 +104,16 @@ PICK_INLINE uint64_t pick_stream(uint64_t seed, uint32_t position)
     return pick_mix(pick_mix(seed + 0x9e3779b97f4a7c15U) + position);
 }
 
+/* A token's 40 random bits. */
+PICK_INLINE uint64_t pick_draw(uint64_t stream, uint32_t token)
+{
+    return pick_mix(stream + (token + 1) * 0x9e3779b97f4a7c15U) >> 24;
+}
+
 PICK_INLINE float pick_score(float logit, float largest, float temperature, uint64_t stream, uint32_t token)
 {
     /* The winners are the draws near 0, where a float keeps all of the 40 random bits that matter. */
-    uint64_t draw = pick_mix(stream + (token + 1) * 0x9e3779b97f4a7c15U) >> 24;
+    uint64_t draw = pick_draw(stream, token);
     float uniform = fminf(((float)draw + 0.5F) * (1.0F / 1099511627776.0F), 0.99999994F);
     return (logit - largest) / temperature - logf(-log1pf(-uniform));
 }

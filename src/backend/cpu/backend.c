@@ -1,0 +1,177 @@
+/* The CPU back end. A batch runs inside `wait`, on the caller's thread and the pool's, one step after another. Every
+ * result is reproducible, whether or not that was asked for. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/state.h"
+#include "base/host.h"
+
+typedef struct {
+    const char *name;
+    const cpu_kernels *kernels;
+    bool (*runs_here)(void); /* NULL for everywhere */
+} instruction_set;
+
+/* The best first. */
+static const instruction_set INSTRUCTION_SETS[] = {
+#ifdef __x86_64__
+    {"avx512", &cpu_avx512_kernels, host_has_avx512},
+    {"avx2", &cpu_avx2_kernels, host_has_avx2},
+#else
+    {"avx512", NULL, host_has_avx512},
+    {"avx2", NULL, host_has_avx2},
+#endif
+    {"portable", &cpu_portable_kernels, NULL},
+};
+
+static furl_status choose_instructions(const char *strategy, const instruction_set **out, furl_error *error)
+{
+    bool any = !strategy || strcmp(strategy, "auto") == 0;
+    for (size_t i = 0; i < COUNT_OF(INSTRUCTION_SETS); i++) {
+        *out = &INSTRUCTION_SETS[i];
+        if (!any && strcmp(strategy, (*out)->name) != 0)
+            continue;
+        if (!(*out)->runs_here || (*out)->runs_here())
+            return FURL_OK;
+        if (!any)
+            return fail(error, FURL_UNSUPPORTED, "this processor cannot run the strategy '%s'; use auto", strategy);
+    }
+    return fail(error, FURL_BAD_ARGUMENT, "the CPU has no strategy '%s'; use auto, avx512, avx2 or portable", strategy);
+}
+
+static furl_status cpu_load(backend *base, const plan *model, const tensor_reader *reader, const progress *sink,
+                            furl_error *error)
+{
+    cpu_backend *self = (cpu_backend *)base;
+    self->model = model;
+    furl_status status = cpu_load_weights(self, reader, sink, error);
+    return status == FURL_OK ? cpu_make_scratch(self, error) : status;
+}
+
+/* Only what is cheap is checked. The reference back end holds callers to the rest of backend.h. */
+static furl_status list_picks(cpu_backend *self, const batch *work, furl_error *error)
+{
+    uint32_t tokens = self->matrices[self->model->steps[0].embed.matrix].rows;
+    self->pick_count = 0;
+    for (uint32_t i = 0; i < work->row_count; i++) {
+        const batch_row *row = &work->rows[i];
+        if ((uint32_t)row->token >= tokens || row->position >= self->context || row->sequence >= work->sequence_count)
+            return fail(error, FURL_BAD_ARGUMENT, "row %u of the batch has a token, position or sequence out of range",
+                        i);
+        for (size_t group = 0; group < self->model->group_count; group++)
+            if (work->sequences[row->sequence].pages[group][row->position / PAGE_TOKENS] >= self->page_counts[group])
+                return fail(error, FURL_BAD_ARGUMENT, "row %u of the batch lies in a page that is not reserved", i);
+        if (row->pick && self->pick_count == self->base.info.max_picks)
+            return fail(error, FURL_BAD_ARGUMENT, "at most %u rows of a batch may pick", self->pick_count);
+        if (row->pick)
+            self->pick_rows[self->pick_count++] = i;
+    }
+    return FURL_OK;
+}
+
+static furl_status cpu_submit(backend *base, const batch *work, furl_error *error)
+{
+    cpu_backend *self = (cpu_backend *)base;
+    if (self->running)
+        return fail(error, FURL_BAD_ARGUMENT, "a batch is running; wait for it before submitting another");
+    if (work->row_count < 1 || work->row_count > base->info.max_rows || work->rounds != 1)
+        return fail(error, FURL_BAD_ARGUMENT, "a batch has 1 to %u rows and 1 round, not %u and %u",
+                    base->info.max_rows, work->row_count, work->rounds);
+    furl_status status = list_picks(self, work, error);
+    if (status == FURL_OK && work->trace)
+        status = cpu_start_trace(self, error);
+    self->work = *work;
+    self->running = status == FURL_OK;
+    return status;
+}
+
+static furl_status cpu_wait(backend *base, pick_result *picks, bool *last, furl_error *error)
+{
+    cpu_backend *self = (cpu_backend *)base;
+    if (!self->running)
+        return fail(error, FURL_BAD_ARGUMENT, "no batch is running; submit one before waiting");
+    cpu_prepare_turns(self);
+    for (const plan_step *step = self->model->steps; step < self->model->steps + self->model->step_count; step++) {
+        switch (step->kind) {
+        case STEP_EMBED:
+            cpu_embed(self, step);
+            break;
+        case STEP_LINEAR:
+            cpu_linear(self, step);
+            break;
+        case STEP_ROPE_KV:
+            cpu_rope_kv(self, step);
+            break;
+        case STEP_ATTEND:
+            cpu_attend(self, step);
+            break;
+        case STEP_PICK:
+            cpu_pick(self, step, picks);
+            break;
+        }
+    }
+    self->running = false;
+    *last = true;
+    return FURL_OK;
+}
+
+static furl_status cpu_peek(backend *base, plan_id buffer, uint32_t row, float *out, furl_error *error)
+{
+    const cpu_backend *self = (cpu_backend *)base;
+    if (buffer < 0 || (size_t)buffer >= self->model->buffer_count || row >= cpu_buffer_rows(self, buffer))
+        return fail(error, FURL_BAD_ARGUMENT, "the CPU has no row %u of buffer %d", row, buffer);
+    memcpy(out, cpu_buffer_row(self, buffer, row), self->model->buffers[buffer].width * sizeof *out);
+    return FURL_OK;
+}
+
+static void cpu_close(backend *base)
+{
+    cpu_backend *self = (cpu_backend *)base;
+    pool_close(self->team);
+    cpu_free_weights(self);
+    cpu_free_memory(self);
+    free(self->spans);
+    free(self);
+}
+
+static const backend_calls CPU_CALLS = {
+    .load = cpu_load,
+    .reserve = cpu_reserve,
+    .submit = cpu_submit,
+    .wait = cpu_wait,
+    .peek = cpu_peek,
+    .close = cpu_close,
+    .read_bandwidth = cpu_read_bandwidth,
+    .trace = cpu_trace,
+    .knobs = cpu_knobs,
+    .set_knob = cpu_set_knob,
+};
+
+furl_status cpu_backend_open(const backend_options *options, backend **out, furl_error *error)
+{
+    *out = NULL;
+    const instruction_set *instructions;
+    furl_status status = choose_instructions(options->strategy, &instructions, error);
+    if (status != FURL_OK)
+        return status;
+    cpu_backend *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_memory(error, "the CPU back end");
+    status = pool_open(options->threads, &self->team, error);
+    if (status != FURL_OK) {
+        free(self);
+        return status;
+    }
+    self->base.calls = &CPU_CALLS;
+    self->base.info.strategy = instructions->name;
+    self->base.info.free_bytes =
+        min_size(host_available_bytes(), options->memory_bytes ? options->memory_bytes : SIZE_MAX);
+    host_processor_name(self->base.info.name, sizeof self->base.info.name);
+    self->kernels = instructions->kernels;
+    self->max_threads = pool_threads(self->team);
+    self->format = options->weights;
+    self->context = options->context;
+    cpu_make_knobs(self);
+    *out = &self->base;
+    return FURL_OK;
+}

@@ -1,0 +1,121 @@
+/* Attention of a few queries over one tile of positions. Lanes are positions for the scores and dimensions for the
+ * values, so every sum is taken in rising order. */
+#ifndef FURL_BACKEND_CPU_KERNEL_ATTEND_H
+#define FURL_BACKEND_CPU_KERNEL_ATTEND_H
+
+#include "backend/cpu/vector.h"
+
+enum { VALUE_WORDS = VALUE_CHUNK_DIMS / 2 };
+
+typedef struct {
+    _Alignas(CACHE_LINE_BYTES) float of[KV_TILE_TOKENS];
+} tile_scores;
+
+/* Scores two vectors of positions, from `first`. Meanwhile it fetches their values, and the next page's keys. */
+KERNEL_INLINE void score_positions(const kv_tile *tile, const tile_query *queries, int count, size_t first,
+                                   tile_scores *scores)
+{
+    const uint32_t *keys = tile->pages[first / PAGE_TOKENS] + first % PAGE_TOKENS;
+    const uint32_t *next_keys = tile->pages[first / PAGE_TOKENS + 1] + first % PAGE_TOKENS;
+    size_t pairs = tile->head_dim / 2;
+    floats sums[MAX_QUERIES][2] = {0};
+    for (size_t pair = 0; pair < pairs; pair++, keys += PAGE_TOKENS, next_keys += PAGE_TOKENS) {
+        UNROLLED
+        for (int i = 0; i < 2 * LANES; i += CACHE_LINE_BYTES / 4) {
+            __builtin_prefetch(next_keys + i);
+            __builtin_prefetch(keys + pairs * PAGE_TOKENS + i, 0, 2);
+        }
+        UNROLLED
+        for (int i = 0; i < 2 * count; i++) {
+            int which = i / count;
+            floats value = broadcast(queries[i % count].values[2 * pair + which]);
+            sums[i % count][0] = multiply_add(widen(load(keys), which), value, sums[i % count][0]);
+            sums[i % count][1] = multiply_add(widen(load(keys + LANES), which), value, sums[i % count][1]);
+        }
+    }
+    UNROLLED
+    for (int i = 0; i < 2 * count; i++)
+        store_floats(scores[i / 2].of + first + i % 2 * LANES, sums[i / 2][i % 2] * tile->scale);
+}
+
+/* Turns scores into weights. The total has TILE_ROWS partial sums, whatever the width of a vector. */
+static void weigh_scores(float *scores, size_t length, attention_sum *out)
+{
+    for (; length % TILE_ROWS != 0; length++)
+        scores[length] = -INFINITY;
+    floats peaks = broadcast(-INFINITY);
+    for (size_t i = 0; i < length; i += LANES)
+        peaks = choose(load_floats(scores + i) > peaks, load_floats(scores + i), peaks);
+    float largest = -INFINITY;
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        largest = peaks[i] > largest ? peaks[i] : largest;
+
+    floats totals[PARTS] = {0};
+    for (float *at = scores; at < scores + length; at += TILE_ROWS) {
+        UNROLLED
+        for (int part = 0; part < PARTS; part++) {
+            floats weights = exponential(load_floats(at + part * LANES) - largest);
+            store_floats(at + part * LANES, weights);
+            totals[part] += weights;
+        }
+    }
+    float total = 0;
+    UNROLLED
+    for (int i = 0; i < TILE_ROWS; i++)
+        total += totals[i / LANES][i % LANES];
+    out->largest = largest;
+    out->total = total;
+}
+
+/* Adds positions `first` to `end` - 1 to one vector of value words, for `count` queries. */
+KERNEL_INLINE void add_values(const kv_tile *tile, size_t offset, const tile_scores *weights, int count, size_t first,
+                              size_t end, floats (*sums)[2])
+{
+    for (size_t position = first; position < end;) {
+        const uint32_t *values = tile->pages[position / PAGE_TOKENS] + offset + position % PAGE_TOKENS * VALUE_WORDS;
+        size_t stop = min_size(end, (position / PAGE_TOKENS + 1) * PAGE_TOKENS);
+        for (; position < stop; position++, values += VALUE_WORDS) {
+            UNROLLED
+            for (int i = 0; i < count; i++) {
+                floats weight = broadcast(weights[i].of[position]);
+                sums[i][0] = multiply_add(widen(load(values), 0), weight, sums[i][0]);
+                sums[i][1] = multiply_add(widen(load(values), 1), weight, sums[i][1]);
+            }
+        }
+    }
+}
+
+KERNEL_INLINE void attend_queries(const kv_tile *tile, const tile_query *queries, int count, attention_sum *out)
+{
+    tile_scores scores[MAX_QUERIES];
+    for (size_t first = 0; first < queries[count - 1].length; first += 2 * (size_t)LANES)
+        score_positions(tile, queries, count, first, scores);
+    for (int i = 0; i < count; i++)
+        weigh_scores(scores[i].of, queries[i].length, &out[i]);
+
+    for (size_t word = 0; word < round_up(tile->head_dim, VALUE_CHUNK_DIMS) / 2; word += LANES) {
+        size_t chunk = word / VALUE_WORDS;
+        size_t offset = (tile->head_dim / 2 + chunk * VALUE_WORDS) * PAGE_TOKENS + word % VALUE_WORDS;
+        floats sums[MAX_QUERIES][2] = {0};
+        add_values(tile, offset, scores, count, 0, queries[0].length, sums);
+        /* A weight of zero would not do for a position that a query cannot see: its value may be infinite. */
+        UNROLLED
+        for (int i = 0; i < count; i++) {
+            add_values(tile, offset, scores + i, 1, queries[0].length, queries[i].length, sums + i);
+            float *to = out[i].sums + chunk * VALUE_CHUNK_DIMS + word % VALUE_WORDS;
+            store_floats(to, sums[i][0]);
+            store_floats(to + VALUE_WORDS, sums[i][1]);
+        }
+    }
+}
+
+static void attend_tile(const kv_tile *tile, const tile_query *queries, size_t count, attention_sum *out)
+{
+    UNROLLED
+    for (int fixed = 1; fixed <= MAX_QUERIES; fixed++)
+        if (count == (size_t)fixed)
+            attend_queries(tile, queries, fixed, out);
+}
+
+#endif

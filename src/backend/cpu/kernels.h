@@ -1,0 +1,111 @@
+/* The inner loops, which exist once for each instruction set.
+ *
+ * Every product sums in one order, whatever the kernel. Columns are cut into spans. Within a span, line i goes to
+ * chain i % CHAINS, and each chain adds its products to zero one by one. The chains of each span are then added to the
+ * total in turn. One row of input runs the chains side by side, to hide the adder's latency; many rows run them one
+ * after another, to spend the registers on rows. */
+#ifndef FURL_BACKEND_CPU_KERNELS_H
+#define FURL_BACKEND_CPU_KERNELS_H
+
+#include "base/checked.h"
+#include "codec/cpu_tile.h"
+#include "plan/plan.h"
+
+enum {
+    CHAINS = 4,
+    SPAN_COLS = 1024,
+    MAX_STREAM_INPUTS = 48,
+    MAX_PANEL_STRIPS = 8,
+    PAGE_TOKENS = 32,
+    VALUE_CHUNK_DIMS = 32,
+    KV_TILE_PAGES = 8,
+    KV_TILE_TOKENS = KV_TILE_PAGES * PAGE_TOKENS,
+    MAX_QUERIES = 4,
+};
+
+/* What is left of a row of tiles, which lie end to end. */
+typedef struct {
+    const uint8_t *data;
+    const cpu_tile_tag *tags;
+    uint32_t rows;
+    uint32_t cols;
+} strip;
+
+static inline cpu_tile strip_take_tile(strip *rest)
+{
+    cpu_tile tile = {rest->data, *rest->tags++, rest->rows, (uint32_t)min_size(rest->cols, TILE_COLS)};
+    rest->data += cpu_tile_bytes(tile);
+    rest->cols -= tile.cols;
+    return tile;
+}
+
+/* Rows of input in the order in which kernels read them: [group][span][chain][line][row of the group][column of the
+ * line]. Zeros fill out the last group and the last block of columns. */
+typedef struct {
+    float *values;
+    uint32_t group_rows;
+    uint32_t groups;
+    uint32_t cols; /* whole blocks */
+} staged_input;
+
+/* Where a chain of the span that starts at column `span` begins. */
+static inline float *staged_chain(const staged_input *input, size_t group, size_t span, size_t chain)
+{
+    size_t chain_cols = min_size(SPAN_COLS, input->cols - span) / CHAINS;
+    return input->values + (group * input->cols + span + chain * chain_cols) * input->group_rows;
+}
+
+/* Up to KV_TILE_TOKENS positions of one KV head. Each page's share is BF16 pairs in 32-bit words: first the keys, as
+ * [pair of dimensions][position], and then the values, as [chunk][position][i], where word i has dimensions i and
+ * i + VALUE_CHUNK_DIMS / 2 of the chunk. */
+typedef struct {
+    const uint32_t *pages[KV_TILE_PAGES + 1]; /* the last is only prefetched, and so are any past the end */
+    uint32_t head_dim;
+    float scale;
+} kv_tile;
+
+/* A softmax-weighted sum over some positions, with weights exp(score - largest), not yet divided by their total. */
+typedef struct {
+    _Alignas(64) float sums[PLAN_MAX_HEAD_DIM];
+    float largest;
+    float total;
+} attention_sum;
+
+typedef struct {
+    const float *values;
+    uint32_t length; /* it sees this many of the tile's positions, and at least one */
+} tile_query;
+
+typedef struct {
+    uint32_t stream_group_rows; /* the most that `stream` takes */
+    uint32_t panel_group_rows;  /* what `panel` takes */
+    uint32_t panel_strip_unit;  /* it works on this many strips at once */
+
+    /* For few rows: multiplies straight from the tiles. Fills sums[input row][TILE_ROWS]. */
+    void (*stream)(strip weights, const staged_input *input, size_t prefetch_bytes, float *sums);
+
+    /* For many rows: unpacks a span at a time into panel[height * SPAN_COLS], and fills sums[input row][height]. The
+     * height is TILE_ROWS times `count` rounded up to the unit. It uses up the strips. */
+    void (*panel)(strip *weights, size_t count, const staged_input *input, float *panel, float *sums);
+
+    /* Adds the bias, if any, to `count` sums and finishes them. Both arrays are readable to a whole strip. */
+    void (*finish)(linear_finish how, const float *sums, const float *bias, size_t count, float *out);
+
+    /* Up to MAX_QUERIES, in order of rising length. Each result depends on its own query alone. */
+    void (*attend)(const kv_tile *tile, const tile_query *queries, size_t count, attention_sum *out);
+
+    /* The wrapping sum of pick_hash_term, and the largest pick_order_key, of some logits. */
+    uint64_t (*hash)(const float *logits, uint32_t first_token, uint32_t count);
+    uint32_t (*largest_key)(const float *logits, uint32_t count);
+
+    /* Reads a whole number of cache lines, and returns something that depends on them all. */
+    uint32_t (*read)(const uint8_t *data, size_t count, size_t prefetch_bytes);
+} cpu_kernels;
+
+extern const cpu_kernels cpu_portable_kernels;
+#ifdef __x86_64__
+extern const cpu_kernels cpu_avx2_kernels;
+extern const cpu_kernels cpu_avx512_kernels;
+#endif
+
+#endif

@@ -1,0 +1,43 @@
+#include "backend/cpu/kernels.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+/* Of 16 registers, sums take 8 when streaming and 12 on a panel. */
+enum {
+    VECTOR_BYTES = 32,
+    STREAM_GROUP_ROWS = 4,
+    STREAM_SUMS = 8,
+    PANEL_GROUP_ROWS = 6,
+    PANEL_STRIP_UNIT = 1,
+    PREFETCH_LOCALITY = 3,
+};
+
+#include "backend/cpu/vector.h"
+
+KERNEL_INLINE floats broadcast(float value)
+{
+    return _mm256_set1_ps(value);
+}
+
+KERNEL_INLINE floats multiply_add(floats a, floats b, floats addend)
+{
+    return _mm256_fmadd_ps(a, b, addend);
+}
+
+KERNEL_INLINE bytes look_up(const uint8_t table[16], bytes indexes)
+{
+    return (bytes)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)),
+                                      (__m256i)indexes);
+}
+
+KERNEL_INLINE words interleave(bytes low, bytes high, int half)
+{
+    return (words)(half == 0 ? _mm256_unpacklo_epi8((__m256i)low, (__m256i)high)
+                             : _mm256_unpackhi_epi8((__m256i)low, (__m256i)high));
+}
+
+#include "backend/cpu/kernel_set.h"
+
+const cpu_kernels cpu_avx2_kernels = KERNEL_SET;
+#endif

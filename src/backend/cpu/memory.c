@@ -1,0 +1,135 @@
+/* Scratch and KV pages, and the budget that they share with the weights. */
+#include "backend/cpu/state.h"
+
+enum { SCRATCH_LIMIT_BYTES = 144 << 20, LEAST_ROWS = 8, PIECES_PER_ROW = 8, MAX_CANDIDATE_SETS = 4 };
+
+static size_t used_bytes(const cpu_backend *self)
+{
+    const backend_info *info = &self->base.info;
+    size_t used = info->weight_bytes + info->scratch_bytes;
+    for (size_t group = 0; group < PLAN_MAX_GROUPS; group++)
+        used += self->page_counts[group] * info->page_bytes[group];
+    return used;
+}
+
+size_t cpu_room_bytes(const cpu_backend *self)
+{
+    return self->base.info.free_bytes - min_size(used_bytes(self), self->base.info.free_bytes);
+}
+
+furl_status cpu_refuse_memory(const cpu_backend *self, size_t more_bytes, const char *what, furl_error *error)
+{
+    return fail(error, FURL_OUT_OF_MEMORY,
+                "too little memory for %s: at least %.1f MB are needed, and %.1f MB may be used; free some, raise "
+                "--memory or use a smaller model",
+                what, ((double)used_bytes(self) + (double)more_bytes) / 1e6, (double)self->base.info.free_bytes / 1e6);
+}
+
+uint32_t cpu_buffer_rows(const cpu_backend *self, plan_id buffer)
+{
+    bool is_logits = buffer == self->model->steps[self->model->step_count - 1].input;
+    return is_logits ? self->base.info.max_picks : self->base.info.max_rows;
+}
+
+/* With no memory, it only counts. */
+typedef struct {
+    uint8_t *memory;
+    size_t bytes;
+} carver;
+
+static void *carve(carver *from, size_t count, size_t item_bytes)
+{
+    void *start = from->memory ? from->memory + from->bytes : NULL;
+    from->bytes += round_up(count * item_bytes, 128);
+    return start;
+}
+
+static size_t lay_out_scratch(cpu_backend *self, uint8_t *memory)
+{
+    const plan *model = self->model;
+    size_t rows = self->base.info.max_rows;
+    size_t picks = self->base.info.max_picks;
+    size_t vocabulary = plan_vocabulary(model);
+    size_t widest = 0;
+    size_t most_heads = 0;
+    for (const plan_step *step = model->steps; step < model->steps + model->step_count; step++) {
+        if (step->kind == STEP_LINEAR)
+            widest = max_size(widest, model->matrices[step->linear.matrix].cols);
+        if (step->kind == STEP_ATTEND)
+            most_heads = max_size(most_heads, step->attention.query_heads);
+    }
+
+    carver from = {memory, 0};
+    cpu_scratch *to = &self->scratch;
+    to->buffers = carve(&from, model->buffer_count, sizeof *to->buffers);
+    to->blocks = carve(&from, rows * divide_up(most_heads, ATTENTION_BLOCK_SUMS), sizeof *to->blocks);
+    to->chunks = carve(&from, picks * divide_up(vocabulary, PICK_CHUNK_TOKENS), sizeof *to->chunks);
+    to->turns = carve(&from, model->rope_count * rows * PLAN_MAX_HEAD_DIM, sizeof *to->turns);
+    for (size_t i = 0; i < model->buffer_count; i++) {
+        float *values = carve(&from, cpu_buffer_rows(self, (plan_id)i), model->buffers[i].width * sizeof *values);
+        if (memory)
+            to->buffers[i] = values;
+    }
+    to->staged = carve(&from, (rows + MAX_GROUP_ROWS) * round_up(widest, CPU_BLOCK_COLS), sizeof *to->staged);
+    to->panel_floats = (size_t)MAX_PANEL_STRIPS * TILE_ROWS * (SPAN_COLS + rows + MAX_GROUP_ROWS);
+    to->panels = carve(&from, self->max_threads * to->panel_floats, sizeof *to->panels);
+    to->piece_count = PIECES_PER_ROW * rows;
+    to->pieces = carve(&from, to->piece_count, sizeof *to->pieces);
+    to->candidate_sets = min_size(min_size(picks, self->max_threads), MAX_CANDIDATE_SETS);
+    to->candidates = carve(&from, to->candidate_sets, cpu_pick_scratch_bytes(vocabulary));
+    return from.bytes;
+}
+
+furl_status cpu_make_scratch(cpu_backend *self, furl_error *error)
+{
+    backend_info *info = &self->base.info;
+    info->page_tokens = PAGE_TOKENS;
+    info->max_rounds = 1;
+    for (size_t i = 0; i < self->model->group_count; i++) {
+        const plan_group *group = &self->model->groups[i];
+        info->page_bytes[i] = (size_t)group->layers * group->kv_heads * cpu_kv_head_words(group) * sizeof(uint32_t);
+    }
+
+    /* Batches shrink until most of what is left can go to KV. The threads' panels do not shrink with them. */
+    size_t panel_bytes = self->max_threads * MAX_PANEL_STRIPS * TILE_ROWS * SPAN_COLS * sizeof(float);
+    size_t limit = min_size(max_size(SCRATCH_LIMIT_BYTES, 3 * panel_bytes), cpu_room_bytes(self) / 4);
+    size_t bytes;
+    for (info->max_rows = CPU_MAX_ROWS;; info->max_rows /= 2) {
+        info->max_picks = (uint32_t)min_size(CPU_MAX_PICKS, max_size(LEAST_ROWS, info->max_rows / 4));
+        bytes = lay_out_scratch(self, NULL);
+        if (bytes <= limit || info->max_rows == LEAST_ROWS)
+            break;
+    }
+    if (bytes > cpu_room_bytes(self))
+        return cpu_refuse_memory(self, bytes, "the weights and activations", error);
+    if (!region_resize(&self->scratch_memory, bytes))
+        return fail_memory(error, "the activations");
+    info->scratch_bytes = lay_out_scratch(self, self->scratch_memory.data);
+    return FURL_OK;
+}
+
+furl_status cpu_reserve(backend *base, plan_id group, uint32_t page_count, furl_error *error)
+{
+    cpu_backend *self = (cpu_backend *)base;
+    if (group < 0 || (size_t)group >= self->model->group_count || self->running)
+        return fail(error, FURL_BAD_ARGUMENT, "pages are reserved between batches, in one of the plan's KV groups");
+    if (page_count <= self->page_counts[group])
+        return FURL_OK;
+    size_t page_bytes = base->info.page_bytes[group];
+    size_t more_bytes;
+    if (!checked_multiply(page_count - self->page_counts[group], page_bytes, &more_bytes))
+        return fail_memory(error, "more KV pages");
+    if (more_bytes > cpu_room_bytes(self))
+        return cpu_refuse_memory(self, more_bytes, "more KV pages", error);
+    if (!region_resize(&self->kv[group], page_count * page_bytes))
+        return fail_memory(error, "more KV pages");
+    self->page_counts[group] = page_count;
+    return FURL_OK;
+}
+
+void cpu_free_memory(cpu_backend *self)
+{
+    region_free(&self->scratch_memory);
+    for (size_t group = 0; group < PLAN_MAX_GROUPS; group++)
+        region_free(&self->kv[group]);
+}

@@ -1,0 +1,141 @@
+/* What the files of the CPU back end share. */
+#ifndef FURL_BACKEND_CPU_STATE_H
+#define FURL_BACKEND_CPU_STATE_H
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/region.h"
+#include "base/pool.h"
+
+enum {
+    CPU_MAX_ROWS = 512,
+    CPU_MAX_PICKS = 64,
+    MAX_GROUP_ROWS = 16,       /* no kernel's group is larger */
+    ATTENTION_BLOCK_SUMS = 64, /* queries that share one pass over a KV head */
+    PICK_CHUNK_TOKENS = 4096,
+};
+
+typedef struct {
+    uint32_t rows;
+    uint32_t cols;
+    const uint8_t **strips; /* into the weights */
+    cpu_tile_tag *tags;     /* [strip][tile] */
+} cpu_matrix;
+
+static inline strip matrix_strip(const cpu_matrix *matrix, size_t index)
+{
+    return (strip){matrix->strips[index], matrix->tags + index * divide_up(matrix->cols, TILE_COLS),
+                   (uint32_t)min_size(TILE_ROWS, matrix->rows - index * TILE_ROWS), matrix->cols};
+}
+
+/* Queries `first` to `first + count - 1` of a KV head, counted along the rows of one sequence from `row`. */
+typedef struct {
+    uint32_t row;
+    uint32_t first;
+    uint32_t count;
+    uint32_t tiles;     /* that its last query sees */
+    size_t first_piece; /* the tiles of the blocks before it */
+} query_block;
+
+typedef struct {
+    uint64_t hash;
+    uint32_t largest_key;
+} pick_chunk;
+
+/* Everything here lies in one region. */
+typedef struct {
+    float **buffers;
+    float *staged;
+    float *turns;  /* [rope][row][cosines, then sines][PLAN_MAX_HEAD_DIM / 2] */
+    float *panels; /* for each thread, a panel and then its sums */
+    size_t panel_floats;
+    query_block *blocks;
+    attention_sum *pieces; /* of attention that is split along the context */
+    size_t piece_count;
+    pick_chunk *chunks;  /* [pick][chunk] */
+    uint8_t *candidates; /* for each pick that is drawn at once */
+    size_t candidate_sets;
+} cpu_scratch;
+
+typedef enum { KNOB_THREADS, KNOB_PREFETCH, KNOB_STREAM_ROWS, KNOB_PANEL_STRIPS, KNOB_COUNT } knob_id;
+
+typedef struct {
+    backend base;
+    const cpu_kernels *kernels;
+    pool *team;
+    size_t max_threads;
+    weight_format format;
+    uint32_t context;
+    const plan *model;
+
+    region weights;
+    cpu_matrix *matrices;
+    float **vectors; /* each filled out to a whole strip */
+    region scratch_memory;
+    cpu_scratch scratch;
+    region kv[PLAN_MAX_GROUPS];
+    uint32_t page_counts[PLAN_MAX_GROUPS];
+
+    backend_knob knobs[KNOB_COUNT];
+    size_t settings[KNOB_COUNT];
+
+    batch work;
+    bool running;
+    uint32_t pick_count;
+    uint32_t pick_rows[CPU_MAX_PICKS];
+
+    trace_span *spans;
+    size_t span_count;
+    size_t span_capacity;
+    double trace_start;
+} cpu_backend;
+
+static inline float *cpu_buffer_row(const cpu_backend *self, plan_id buffer, size_t row)
+{
+    return self->scratch.buffers[buffer] + row * self->model->buffers[buffer].width;
+}
+
+/* memory.c */
+size_t cpu_room_bytes(const cpu_backend *self);
+furl_status cpu_refuse_memory(const cpu_backend *self, size_t more_bytes, const char *what, furl_error *error);
+furl_status cpu_make_scratch(cpu_backend *self, furl_error *error);
+uint32_t cpu_buffer_rows(const cpu_backend *self, plan_id buffer);
+furl_status cpu_reserve(backend *base, plan_id group, uint32_t page_count, furl_error *error);
+void cpu_free_memory(cpu_backend *self);
+
+/* load.c */
+furl_status cpu_load_weights(cpu_backend *self, const tensor_reader *reader, const progress *sink, furl_error *error);
+void cpu_free_weights(cpu_backend *self);
+
+/* linear.c */
+float cpu_inverse_rms(const float *values, size_t count, float epsilon);
+void cpu_embed(cpu_backend *self, const plan_step *step);
+void cpu_linear(cpu_backend *self, const plan_step *step);
+
+/* kv.c */
+size_t cpu_kv_head_words(const plan_group *group);
+uint32_t *cpu_kv_head(const cpu_backend *self, const attention_step *step, const batch_row *row, size_t page,
+                      size_t head);
+void cpu_prepare_turns(cpu_backend *self);
+void cpu_rope_kv(cpu_backend *self, const plan_step *step);
+
+/* attend.c */
+void cpu_attend(cpu_backend *self, const plan_step *step);
+
+/* pick.c */
+size_t cpu_pick_scratch_bytes(size_t vocabulary);
+void cpu_pick(cpu_backend *self, const plan_step *step, pick_result *picks);
+
+/* measure.c. cpu_spread is pool_spread, with a span for each thread when the batch is traced. */
+void cpu_spread(cpu_backend *self, const char *name, size_t count,
+                void (*work)(void *context, size_t item, size_t thread), void *context);
+furl_status cpu_start_trace(cpu_backend *self, furl_error *error);
+furl_status cpu_trace(backend *base, const trace_span **spans, size_t *count, furl_error *error);
+furl_status cpu_read_bandwidth(backend *base, double *bytes_per_s, furl_error *error);
+
+/* knobs.c */
+void cpu_make_knobs(cpu_backend *self);
+const backend_knob *cpu_knobs(backend *base, size_t *count);
+furl_status cpu_set_knob(backend *base, size_t knob, uint32_t choice, furl_error *error);
+
+#endif

@@ -1,0 +1,82 @@
+/* Vectors of the width that the including file sets in VECTOR_BYTES. That file then defines the operations declared
+ * here, and includes kernel_set.h, which is written in terms of them. */
+#ifndef FURL_BACKEND_CPU_VECTOR_H
+#define FURL_BACKEND_CPU_VECTOR_H
+
+#include <math.h>
+#include <string.h>
+
+#include "backend/cpu/kernels.h"
+
+/* Loop bounds must become constants, or the arrays of sums would not stay in registers. */
+#define KERNEL_INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+enum { LANES = VECTOR_BYTES / 4, PARTS = TILE_ROWS / LANES, CACHE_LINE_BYTES = 64 };
+
+typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t integers __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t bytes __attribute__((vector_size(VECTOR_BYTES)));
+
+KERNEL_INLINE floats broadcast(float value);
+KERNEL_INLINE floats multiply_add(floats a, floats b, floats addend);
+
+/* Indexes are below 16. */
+KERNEL_INLINE bytes look_up(const uint8_t table[16], bytes indexes);
+
+/* Interleaves the first or the second halves of each 16 bytes. */
+KERNEL_INLINE words interleave(bytes low, bytes high, int half);
+
+KERNEL_INLINE words load(const void *from)
+{
+    words value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+KERNEL_INLINE floats load_floats(const float *from)
+{
+    return (floats)load(from);
+}
+
+KERNEL_INLINE void store_floats(float *to, floats value)
+{
+    memcpy(to, &value, sizeof value);
+}
+
+/* The first or the second BF16 of each pair. */
+KERNEL_INLINE floats widen(words pairs, int which)
+{
+    return (floats)(which == 0 ? pairs << 16 : pairs & 0xffff0000);
+}
+
+KERNEL_INLINE floats choose(integers mask, floats if_set, floats otherwise)
+{
+    return (floats)((mask & (integers)if_set) | (~mask & (integers)otherwise));
+}
+
+/* The address need not be valid, which is why it is not formed as a pointer sum. */
+KERNEL_INLINE void prefetch(const void *from, size_t ahead_bytes)
+{
+    __builtin_prefetch((const void *)((uintptr_t)from + ahead_bytes), 0, PREFETCH_LOCALITY);
+}
+
+/* Within two units in the last place. It gives 0 below -80, so that products with it are seldom subnormal and slow. */
+KERNEL_INLINE floats exponential(floats x)
+{
+    const float rounder = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
+    floats shifted = multiply_add(x, broadcast(1.44269504F), broadcast(rounder));
+    floats twos = shifted - rounder;
+    floats rest = multiply_add(twos, broadcast(-0.693145752F), x);
+    rest = multiply_add(twos, broadcast(-1.42860677e-6F), rest);
+    static const float taylor[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+    floats series = broadcast(1.0F / 5040);
+    UNROLLED
+    for (size_t i = 0; i < COUNT_OF(taylor); i++)
+        series = multiply_add(series, rest, broadcast(taylor[i]));
+    floats result = series * (floats)(((words)shifted + 127) << 23);
+    return choose(x < -80.0F, broadcast(0), choose(x > 88.0F, broadcast(INFINITY), result));
+}
+
+#endif

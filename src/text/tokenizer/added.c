@@ -58,9 +58,11 @@ slice added_content(const json_t *token)
     return json_is_object(token) ? field_text(token, "content") : string_slice(token);
 }
 
-unsigned added_flags(const added_tokens *self, int32_t id)
+bool added_is_special(const added_tokens *self, int32_t id)
 {
-    return vocabulary_has(&self->tokens, id) ? self->flags[id] : 0;
+    /* `tokenizers` knows a special token by its spelling, and so misses one that the normalizer changes. */
+    return vocabulary_has(&self->tokens, id) && self->flags[id] & ADDED_SPECIAL &&
+           !vocabulary_has(&self->rewritten, id);
 }
 
 static uint8_t read_flags(const json_t *token, bool special)
@@ -122,6 +124,14 @@ static furl_status add_from_config(added_tokens *self, const json_t *config, con
     return status;
 }
 
+static furl_status add_rewritten(added_tokens *self, slice spelling, int32_t id, furl_error *error)
+{
+    if (vocabulary_find(&self->rewritten, spelling) != NO_TOKEN)
+        return fail(error, FURL_UNSUPPORTED, "two added tokens are both \"%.*s\" once normalized",
+                    quoted_bytes(spelling), spelling.data);
+    return vocabulary_add(&self->rewritten, spelling, (size_t)id, error);
+}
+
 static furl_status build_tries(added_tokens *self, const normalizer *rules, furl_error *error)
 {
     matcher work = matcher_for(self->tokens.spellings.length);
@@ -134,6 +144,8 @@ static furl_status build_tries(added_tokens *self, const normalizer *rules, furl
         bool normalized = self->flags[id] & ADDED_NORMALIZED;
         if (normalized)
             status = normalizer_apply(rules, &spelling, &work, spare, error);
+        if (status == FURL_OK && normalized && vocabulary_find(&self->tokens, spelling) != id)
+            status = add_rewritten(self, spelling, id, error);
         if (status == FURL_OK && !trie_insert(normalized ? &self->normalized : &self->raw, spelling, id))
             status = fail_memory(error, "the added tokens");
     }
@@ -164,6 +176,7 @@ furl_status added_read(added_tokens *self, const json_t *list, const json_t *con
 void added_free(added_tokens *self)
 {
     vocabulary_free(&self->tokens);
+    vocabulary_free(&self->rewritten);
     free(self->flags);
     free(self->raw.nodes);
     free(self->normalized.nodes);

@@ -21,8 +21,9 @@ typedef struct {
     vocabulary tokens;
     uint8_t *flags; /* [tokens.size], by id; set only for ids that are present */
     size_t flag_capacity;
-    trie raw;        /* sought in the text as it came */
-    trie normalized; /* sought after the normalizer */
+    vocabulary rewritten; /* the spellings that the normalizer changes, as it leaves them */
+    trie raw;             /* sought in the text as it came */
+    trie normalized;      /* sought after the normalizer */
     bool split_special;
 } added_tokens;
 
@@ -34,8 +35,7 @@ void added_free(added_tokens *self);
 /* The spelling of a token in tokenizer_config.json, where it is a string or an object. */
 slice added_content(const json_t *token);
 
-/* 0 for an id that is not an added token's. */
-unsigned added_flags(const added_tokens *self, int32_t id);
+bool added_is_special(const added_tokens *self, int32_t id);
 
 /* Walks a text. The caller sets the first two fields and zeroes the rest. */
 typedef struct {

@@ -13,8 +13,10 @@ struct token_stream {
 furl_status token_stream_push(token_stream *self, int32_t id, buffer *out, furl_error *error)
 {
     const tokenizer *source = self->source;
-    const vocabulary *owner = vocabulary_has(&source->added.tokens, id) ? &source->added.tokens : &source->model.tokens;
-    if (!vocabulary_has(owner, id) || (self->skip_special && added_flags(&source->added, id) & ADDED_SPECIAL))
+    const vocabulary *owner = vocabulary_has(&source->added.rewritten, id) ? &source->added.rewritten
+                              : vocabulary_has(&source->added.tokens, id)  ? &source->added.tokens
+                                                                           : &source->model.tokens;
+    if (!vocabulary_has(owner, id) || (self->skip_special && added_is_special(&source->added, id)))
         return buffer_append(out, "", 0) ? FURL_OK : fail_memory(error, "the decoded text");
     return decoder_push(&source->decoder, &self->state, vocabulary_spelling(owner, id), out, error);
 }

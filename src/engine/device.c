@@ -20,10 +20,10 @@ static bool parse_gpu_index(const char *name, int *index)
     return count > 0 && count <= 4 && digits[count] == '\0';
 }
 
-furl_status device_parse(const char *name, device *out, furl_error *error)
+furl_status device_parse(const char *name, device_id *out, furl_error *error)
 {
     for (size_t kind = 0; kind < COUNT_OF(kind_names); kind++) {
-        *out = (device){(device_kind)kind, 0};
+        *out = (device_id){(device_kind)kind, 0};
         if (!name || strcmp(name, kind_names[kind]) == 0)
             return FURL_OK;
     }
@@ -41,7 +41,7 @@ furl_status weight_format_parse(const char *name, weight_format *out, furl_error
     return FURL_OK;
 }
 
-void device_name(device which, char out[DEVICE_NAME_BYTES])
+void device_name(device_id which, char out[DEVICE_NAME_BYTES])
 {
     if (which.kind == DEVICE_CUDA)
         (void)snprintf(out, DEVICE_NAME_BYTES, "cuda:%d", which.index);
@@ -54,7 +54,7 @@ const char *weight_format_name(weight_format format)
     return format == WEIGHTS_BF16 ? "bf16" : "packed";
 }
 
-furl_status device_open(device *which, backend_options options, backend **out, furl_error *error)
+furl_status device_open(device_id *which, backend_options options, backend **out, furl_error *error)
 {
     options.device_index = which->index;
     if (which->kind == DEVICE_AUTO || which->kind == DEVICE_CUDA) {

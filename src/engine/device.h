@@ -9,19 +9,19 @@ typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA, DEVICE_REF } device_kind;
 typedef struct {
     device_kind kind;
     int index;
-} device;
+} device_id;
 
 enum { DEVICE_NAME_BYTES = 24 };
 
 /* Both take NULL for the default. */
-furl_status device_parse(const char *name, device *out, furl_error *error);
+furl_status device_parse(const char *name, device_id *out, furl_error *error);
 furl_status weight_format_parse(const char *name, weight_format *out, furl_error *error);
 
-void device_name(device which, char out[DEVICE_NAME_BYTES]);
+void device_name(device_id which, char out[DEVICE_NAME_BYTES]);
 const char *weight_format_name(weight_format format);
 
 /* Replaces DEVICE_AUTO with what it chose. That is the CPU only if no GPU can be opened: a GPU that is too small for
  * the model, or an option that it refuses, is an error, and never a silent slow run. */
-furl_status device_open(device *which, backend_options options, backend **out, furl_error *error);
+furl_status device_open(device_id *which, backend_options options, backend **out, furl_error *error);
 
 #endif

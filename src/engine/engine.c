@@ -81,6 +81,7 @@ furl_status engine_open(const language_model *model, const engine_options *optio
     self->model = model;
     self->where = options->where;
     self->weights = options->backend.weights;
+    self->threads = options->backend.threads;
     uint32_t page_count = 0;
     furl_status status = open_device(self, options, error);
     if (status == FURL_OK)

@@ -13,7 +13,7 @@ typedef struct {
 
 /* Zero is the default of every field. */
 typedef struct {
-    device where;
+    device_id where;
     backend_options backend;  /* a context of 0 is the model's limit, or as much of it as fits */
     backend_opener open_with; /* takes the place of `where`, for a back end that has no name */
     bool untuned;             /* leave the tuning cache unread */
@@ -25,16 +25,17 @@ typedef struct {
 typedef struct {
     const language_model *model;
     backend *device;
-    device where;
+    device_id where;
     weight_format weights;
     bool reproducible;
+    size_t threads; /* as asked for */
     uint32_t context;
     double load_seconds;
     size_t tuned_knobs; /* those that the cache set */
 
     scheduler schedule;
     uint32_t reserved_pages[PLAN_MAX_GROUPS];
-    bool trace_next; /* ask the back end to trace the next batch */
+    bool is_tracing; /* ask the back end to trace each batch */
     bool is_running; /* a batch has rounds left to wait for */
     bool is_stopping;
     pick_result *picks; /* [max_picks] */

@@ -5,13 +5,21 @@
 #include "base/clock.h"
 #include "engine/step.h"
 
-furl_status measure_check(const engine *host, const workload *work, furl_error *error)
+furl_status measure_check_length(const workload *work, uint32_t context, furl_error *error)
 {
     size_t length = (size_t)work->prompt_tokens + work->steps + 1;
-    if (length > host->context)
+    if (length > context)
         return fail(error, FURL_TOO_LARGE, "the run needs a context of %zu tokens, and has %u; lower --prompt or -n",
-                    length, host->context);
-    uint32_t room = scheduler_room(&host->schedule, (uint32_t)length - 1);
+                    length, context);
+    return FURL_OK;
+}
+
+furl_status measure_check(const engine *host, const workload *work, furl_error *error)
+{
+    furl_status status = measure_check_length(work, host->context, error);
+    if (status != FURL_OK)
+        return status;
+    uint32_t room = scheduler_room(&host->schedule, work->prompt_tokens + work->steps);
     if (work->batch <= room)
         return FURL_OK;
     if (room == host->schedule.limits.max_picks)
@@ -63,17 +71,16 @@ furl_status measure(engine *host, const workload *work, measurement *out, furl_e
         return fail_memory(error, "requests");
     host->schedule.prompts_first = true;
     status = start_rows(host, work, rows, error);
-    host->trace_next = work->trace && work->steps == 0;
+    host->is_tracing = work->trace;
     if (status == FURL_OK)
         status = run_until(host, rows, work->batch, 1, &out->prefill_seconds, error);
-    host->trace_next = work->trace;
     if (status == FURL_OK)
         status = run_until(host, rows, work->batch, work->steps + 1, &out->decode_seconds, error);
     for (uint32_t row = 0; row < work->batch && rows[row]; row++) {
         out->logits_hash = hash_chain(out->logits_hash, rows[row]->logits_hash);
         request_free(rows[row]);
     }
-    host->trace_next = false;
+    host->is_tracing = false;
     host->schedule.prompts_first = false;
     free(rows);
     return status;

@@ -10,7 +10,7 @@ typedef struct {
     uint32_t prompt_tokens; /* of each row: random ids, its own, and the same on every run */
     uint32_t steps;         /* of decoding */
     sampling sample;
-    bool trace; /* the first decode step, or with no steps the first batch of prefill */
+    bool trace; /* the back end is left with the trace of the last batch */
 } workload;
 
 typedef struct {
@@ -19,7 +19,10 @@ typedef struct {
     uint64_t logits_hash; /* over every row */
 } measurement;
 
-/* Refuses a workload whose rows could not all run at once. */
+/* Refuses a workload that is too long for the context. */
+furl_status measure_check_length(const workload *work, uint32_t context, furl_error *error);
+
+/* Refuses that, and one whose rows could not all run at once. */
 furl_status measure_check(const engine *host, const workload *work, furl_error *error);
 
 /* No other request may be live. */

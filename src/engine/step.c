@@ -60,8 +60,7 @@ static furl_status submit(engine *self, furl_error *error)
     }
     if (status != FURL_OK || self->schedule.work.row_count == 0)
         return status;
-    self->schedule.work.trace = self->trace_next;
-    self->trace_next = false;
+    self->schedule.work.trace = self->is_tracing;
     status = self->device->calls->submit(self->device, &self->schedule.work, error);
     self->is_running = status == FURL_OK;
     self->is_stopping = false;

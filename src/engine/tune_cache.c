@@ -1,16 +1,14 @@
 #include "engine/tune_cache.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include "base/file.h"
 #include "base/json.h"
 #include "bitfurl.h"
+#include "engine/draft_file.h"
 #include "engine/knobs.h"
 
 enum { CACHE_FORMAT = 1, MAX_CACHE_BYTES = 1 << 20 };
@@ -20,7 +18,7 @@ static bool describe(const engine *host, buffer *key)
 {
     const plan *forward = &host->model->forward;
     const backend_info *info = &host->device->info;
-    bool ok = buffer_printf(key, "%s|%d|%s|%s|%d", info->name, (int)host->where.kind, info->strategy,
+    bool ok = buffer_printf(key, "%s|%d|%zu|%s|%s|%d", info->name, (int)host->where.kind, host->threads, info->strategy,
                             weight_format_name(host->weights), host->reproducible);
     for (size_t i = 0; i < forward->matrix_count; i++)
         ok = ok && buffer_printf(key, "|%ux%u", forward->matrices[i].rows, forward->matrices[i].cols);
@@ -145,24 +143,16 @@ static void make_parents(char *path)
     }
 }
 
-static furl_status write_atomically(char *path, const json_t *root, furl_error *error)
+static furl_status write_record(char *path, const json_t *root, furl_error *error)
 {
-    buffer draft = {0};
-    if (!buffer_printf(&draft, "%s.XXXXXX", path))
-        return fail_memory(error, "a path");
     make_parents(path);
-    int file = mkstemp(draft.data);
-    bool ok = file >= 0 && json_dumpfd(root, file, JSON_INDENT(2)) == 0 && fsync(file) == 0 &&
-              rename(draft.data, path) == 0;
-    furl_status status = FURL_OK;
-    if (!ok)
-        status = fail(error, FURL_IO_ERROR, "cannot write %s: %s; set XDG_CACHE_HOME to a folder that can be written",
-                      path, strerror(errno));
-    if (file >= 0 && !ok)
-        unlink(draft.data);
-    if (file >= 0)
-        close(file);
-    buffer_free(&draft);
+    draft_file file = {0};
+    furl_status status = draft_open(&file, path, error);
+    if (status == FURL_OK && json_dumpf(root, file.stream, JSON_INDENT(2)) != 0)
+        status = fail(error, FURL_IO_ERROR, "cannot write %s; check the free space", path);
+    if (status == FURL_OK)
+        status = draft_commit(&file, error);
+    draft_close(&file);
     return status;
 }
 
@@ -172,7 +162,7 @@ furl_status tune_cache_save(const engine *host, const uint32_t *defaults, furl_e
     furl_status status = tune_cache_path(host, &path, error);
     json_t *root = make_record(host, defaults);
     if (status == FURL_OK)
-        status = root ? write_atomically(path, root, error) : fail_memory(error, "the tuning cache");
+        status = root ? write_record(path, root, error) : fail_memory(error, "the tuning cache");
     json_decref(root);
     free(path);
     return status;

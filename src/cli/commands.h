@@ -1,0 +1,15 @@
+/* Each is defined in the file of its name. */
+#ifndef FURL_CLI_COMMANDS_H
+#define FURL_CLI_COMMANDS_H
+
+#include "cli/arguments.h"
+
+extern const command run_command;
+extern const command tokenize_command;
+extern const command template_command;
+extern const command inspect_command;
+extern const command bench_command;
+extern const command tune_command;
+extern const command pull_command;
+
+#endif

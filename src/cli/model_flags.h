@@ -1,0 +1,42 @@
+/* The flags of every command that runs a model, and opening what they name. */
+#ifndef FURL_CLI_MODEL_FLAGS_H
+#define FURL_CLI_MODEL_FLAGS_H
+
+#include "bitfurl.h"
+#include "cli/arguments.h"
+#include "engine/engine.h"
+
+/* Starts zeroed. */
+typedef struct {
+    furl_model_options given;
+    bool reproducible;
+} model_flags;
+
+extern const value_kind device_value;  /* const char * */
+extern const value_kind weights_value; /* const char * */
+
+// clang-format off
+#define MODEL_FLAGS(target, default_weights) \
+    {"--device", "NAME", &device_value, &(target)->given.device, "auto (the default), cpu, cuda, cuda:N or ref"}, \
+    {"--weights", "FORMAT", &weights_value, &(target)->given.weights, "packed or bf16 (default: " default_weights ")"}, \
+    {"--threads", "N", &positive_value, &(target)->given.threads, "default: every core"}, \
+    {"--context", "N", &positive_value, &(target)->given.context, \
+     "the longest sequence (default: the model's limit, or what fits)"}, \
+    {"--memory", "SIZE", &size_value, &(target)->given.memory_bytes, \
+     "the budget on the device, such as 20GiB (default: what is free)"}, \
+    {"--reproducible", NULL, NULL, &(target)->reproducible, "logits never depend on the batch (always so on the CPU)"}, \
+    {"--strategy", "NAME", &text_value, &(target)->given.strategy, "how the device multiplies (default: auto)"}
+
+#define SHAPE_FLAG(target) \
+    {"--shape", "CONFIG", &text_value, target, "a config.json in place of MODEL, with synthetic weights"}
+// clang-format on
+
+/* Both report progress and warnings on standard error. */
+furl_model_options model_flags_options(const model_flags *flags);
+furl_status model_flags_engine_options(const model_flags *flags, engine_options *out, furl_error *error);
+
+/* For the commands that take MODEL or --shape. Returns EXIT_SUCCESS if there is exactly one. */
+int check_model_or_shape(const command *self, const char *name, const char *shape);
+furl_status open_model_or_shape(const char *name, const char *shape, language_model **out, furl_error *error);
+
+#endif

@@ -1,0 +1,248 @@
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/chat.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/logits_file.h"
+#include "cli/model_flags.h"
+#include "engine/locate.h"
+#include "engine/request.h"
+
+#define MAX_PROMPT_BYTES ((size_t)64 << 20)
+
+typedef struct {
+    const char *name;
+    const char *prompt;
+    const char *system;
+    const char *logits_path;
+    integer_list tokens;
+    uint32_t max_tokens;
+    optional_real temperature;
+    optional_integer top_k;
+    optional_real top_p;
+    optional_real min_p;
+    optional_real repetition_penalty;
+    optional_integer seed;
+    bool raw;
+    bool ignore_eos;
+    bool prompt_logits;
+    bool as_json;
+    model_flags model;
+} run_flags;
+
+typedef struct {
+    char *folder;
+    language_model *files; /* only until the prompt has been checked */
+    speaker voice;
+    json_t *messages;
+    prompt_tokens prompt; /* none in a chat */
+    logits_file logits;
+} run_state;
+
+static bool is_chat(const run_flags *flags)
+{
+    return !flags->prompt && !flags->tokens.items && !flags->raw;
+}
+
+static int check_flags(const run_flags *flags)
+{
+    if (flags->prompt && flags->tokens.items)
+        return usage_error(&run_command, "give either PROMPT or --tokens");
+    if (flags->system && (flags->raw || flags->tokens.items))
+        return usage_error(&run_command, "--system needs the chat template, which --raw and --tokens leave out");
+    if (flags->logits_path && is_chat(flags))
+        return usage_error(&run_command, "--logits needs PROMPT or --tokens");
+    if (flags->prompt_logits && !flags->logits_path)
+        return usage_error(&run_command, "--prompt-logits needs --logits FILE");
+    return EXIT_SUCCESS;
+}
+
+static furl_status open_vocabulary(const run_flags *flags, run_state *state, furl_error *error)
+{
+    furl_status status = furl_tokenizer_open(state->folder, &state->voice.vocabulary, error);
+    if (!flags->tokens.items)
+        return status;
+    if (status != FURL_OK && status != FURL_NOT_FOUND)
+        print_note("warning: there will be no text: %s", error->message);
+    return FURL_OK;
+}
+
+static furl_status open_template(const run_flags *flags, run_state *state, furl_error *error)
+{
+    furl_status status = furl_template_open(state->folder, &state->voice.chat, error);
+    if (status == FURL_NOT_FOUND && flags->prompt && !flags->system)
+        return FURL_OK;
+    if (status == FURL_NOT_FOUND)
+        return fail(error, status, "%s has no chat template, so it can only continue text; give PROMPT and no --system",
+                    flags->name);
+    state->messages = json_array();
+    if (status == FURL_OK && flags->system)
+        status = add_message(state->messages, "system", flags->system, strlen(flags->system), error);
+    return status;
+}
+
+static furl_status tokenize_raw(const char *prompt, run_state *state, furl_error *error)
+{
+    buffer input = {0};
+    furl_status status = prompt ? FURL_OK : read_standard_input(MAX_PROMPT_BYTES, &input, error);
+    if (status == FURL_OK)
+        status =
+            furl_tokenize(state->voice.vocabulary, prompt ? prompt : input.data, prompt ? strlen(prompt) : input.length,
+                          FURL_ADD_SPECIAL, &state->prompt.ids, &state->prompt.count, error);
+    buffer_free(&input);
+    return status;
+}
+
+static furl_status make_prompt(run_flags *flags, run_state *state, furl_error *error)
+{
+    if (flags->tokens.items) {
+        state->prompt = (prompt_tokens){(int32_t *)flags->tokens.items, flags->tokens.count};
+        return FURL_OK;
+    }
+    if (!state->voice.chat)
+        return tokenize_raw(flags->prompt, state, error);
+    furl_status status = add_message(state->messages, "user", flags->prompt, strlen(flags->prompt), error);
+    return status == FURL_OK ? tokenize_messages(&state->voice, state->messages, &state->prompt, error) : status;
+}
+
+/* Everything that can be refused without loading the weights, which may take minutes. */
+static furl_status prepare(run_flags *flags, run_state *state, furl_error *error)
+{
+    uint32_t context = 0;
+    furl_status status =
+        locate_model(flags->name, HUB_WHOLE_MODEL, &(progress){show_progress, NULL}, &state->folder, error);
+    if (status == FURL_OK)
+        status = model_open(state->folder, &state->files, error);
+    if (status == FURL_OK)
+        status = engine_context_limit(state->files, flags->model.given.context, &context, error);
+    if (status == FURL_OK)
+        status = open_vocabulary(flags, state, error);
+    if (status == FURL_OK && !flags->raw && !flags->tokens.items)
+        status = open_template(flags, state, error);
+    if (status == FURL_OK && !is_chat(flags))
+        status = make_prompt(flags, state, error);
+    if (status == FURL_OK && !is_chat(flags))
+        status = request_check_prompt(state->files, context, state->prompt.ids, state->prompt.count, error);
+    model_close(state->files);
+    return status;
+}
+
+static void override(float *setting, optional_real given)
+{
+    if (given.is_set)
+        *setting = given.value;
+}
+
+static void choose_settings(const run_flags *flags, speaker *voice)
+{
+    furl_request_options *options = &voice->options;
+    options->size = sizeof *options;
+    (void)furl_request_defaults(voice->model, options, NULL);
+    /* Asking for a cut of the distribution is asking to sample from it, even where the model's default is greedy. */
+    if (options->temperature == 0 && (flags->top_k.is_set || flags->top_p.is_set || flags->min_p.is_set))
+        options->temperature = 1;
+    override(&options->temperature, flags->temperature);
+    override(&options->top_p, flags->top_p);
+    override(&options->min_p, flags->min_p);
+    override(&options->repetition_penalty, flags->repetition_penalty);
+    if (flags->top_k.is_set)
+        options->top_k = (uint32_t)flags->top_k.value;
+    if (flags->seed.is_set)
+        options->seed = flags->seed.value;
+    options->max_tokens = flags->max_tokens;
+    options->tokenizer = voice->vocabulary;
+    options->flags = (flags->ignore_eos ? FURL_IGNORE_EOS : 0) | (flags->prompt_logits ? FURL_PROMPT_LOGITS : 0);
+    voice->as_json = flags->as_json;
+}
+
+static furl_status answer(const run_flags *flags, run_state *state, furl_error *error)
+{
+    buffer text = {0};
+    furl_status status = FURL_OK;
+    if (flags->logits_path) {
+        /* A signal that ended the process here would leave the draft behind. */
+        catch_interrupts();
+        (void)signal(SIGPIPE, SIG_IGN);
+        status = logits_file_open(&state->logits, flags->logits_path, error);
+        state->voice.options.on_logits = logits_file_add;
+        state->voice.options.callback_context = &state->logits;
+    }
+    if (status == FURL_OK)
+        status = speak(&state->voice, &state->prompt, &text, error);
+    /* After a failed write, committing fails too, and says why. */
+    if (state->logits.file.stream && (status == FURL_OK || ferror(state->logits.file.stream)))
+        status = logits_file_commit(&state->logits, error);
+    draft_close(&state->logits.file);
+    buffer_free(&text);
+    return status;
+}
+
+static int run_model(run_flags *flags)
+{
+    furl_error error;
+    run_state state = {0};
+    furl_model_options options = model_flags_options(&flags->model);
+    furl_status status = prepare(flags, &state, &error);
+    if (status == FURL_OK)
+        status = furl_model_open(state.folder, &options, &state.voice.model, &error);
+    clear_progress();
+    if (status == FURL_OK) {
+        choose_settings(flags, &state.voice);
+        status = is_chat(flags) ? chat(&state.voice, state.messages, &error) : answer(flags, &state, &error);
+    }
+    furl_model_close(state.voice.model);
+    furl_template_close(state.voice.chat);
+    furl_tokenizer_close(state.voice.vocabulary);
+    json_decref(state.messages);
+    if (!flags->tokens.items)
+        furl_free(state.prompt.ids);
+    free(state.folder);
+    return finish_command(status, &error);
+}
+
+static int run(int argc, char **argv)
+{
+    run_flags given = {0};
+    const flag flags[] = {
+        {"--system", "TEXT", &text_value, &given.system, "the system message"},
+        {"--raw", NULL, NULL, &given.raw, "no chat template; with no PROMPT, it is all of standard input"},
+        {"--tokens", "1,2,3", &count_list_value, &given.tokens, "the prompt as ids; no tokenizer is needed"},
+        {"-n", "N", &positive_value, &given.max_tokens, "the most tokens in a reply (default: what the context holds)"},
+        {"--temperature", "T", &real_value, &given.temperature, "0 always takes the likeliest token"},
+        {"--top-k", "K", &optional_count_value, &given.top_k, "sample from the K likeliest; 0 for all"},
+        {"--top-p", "P", &fraction_value, &given.top_p, "sample from the likeliest that together reach P"},
+        {"--min-p", "P", &fraction_value, &given.min_p, "leave out those below P times the likeliest"},
+        {"--repetition-penalty", "R", &positive_real_value, &given.repetition_penalty, "1 for none"},
+        {"--seed", "N", &seed_value, &given.seed, "default: random"},
+        {"--ignore-eos", NULL, NULL, &given.ignore_eos, "go on past stop tokens"},
+        {"--logits", "FILE", &text_value, &given.logits_path, "write safetensors, a row for each generated token"},
+        {"--prompt-logits", NULL, NULL, &given.prompt_logits, "make that a row for every position, from the first"},
+        {"--json", NULL, NULL, &given.as_json, "print tokens, text and figures as one JSON object a reply"},
+        MODEL_FLAGS(&given.model, "packed"),
+        {0},
+    };
+    const char *operands[MAX_OPERANDS];
+    int exit_code;
+    if (parse_arguments(&run_command, flags, argc, argv, operands, &exit_code)) {
+        given.name = operands[0];
+        given.prompt = operands[1];
+        exit_code = check_flags(&given);
+        if (exit_code == EXIT_SUCCESS)
+            exit_code = run_model(&given);
+    }
+    free(given.tokens.items);
+    return exit_code;
+}
+
+const command run_command = {
+    .name = "run",
+    .operands = "MODEL [PROMPT]",
+    .summary = "Answer a prompt, or with none, chat",
+    .details = "Sampling follows the model's generation_config.json, unless a flag says otherwise.\n"
+               "A model with no chat template continues PROMPT as it is.",
+    .least_operands = 1,
+    .most_operands = 2,
+    .run = run,
+};

@@ -1,0 +1,46 @@
+# Whole jobs. Each installs what it lacks, and only then starts another make, which finds the new packages.
+DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+PROMPT ?= Explain in two sentences why the sky is blue.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+# Every core, unless the caller gave -j.
+SUBMAKE_FLAGS = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+# Sets FURL_TEST_MODEL for the command that follows, if the real model is cached or can be had.
+WITH_MODEL = FURL_TEST_MODEL="$$(scripts/test-model $(BUILD)/bitfurl $(DEMO_MODEL))"
+
+.PHONY: demo test sanitize oracle lint format bundle
+
+demo:
+	@scripts/packages install build hub
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	$(BUILD)/bitfurl run $(DEMO_MODEL) "$(PROMPT)"
+
+test:
+	@scripts/packages install build hub test
+	@$(MAKE) $(SUBMAKE_FLAGS) test-programs
+	@$(WITH_MODEL) $$(scripts/packages python) scripts/run_tests.py --build $(BUILD) $(TESTS)
+
+# A finding must not exit with 1, which tests of bad input expect. The real model is left out, for time.
+sanitize: export ASAN_OPTIONS = exitcode=99
+sanitize: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
+sanitize:
+	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/sanitize NVCC= CFLAGS='-O2 -g -fno-omit-frame-pointer $(SANITIZERS)' \
+		FURL_TEST_MODEL=none test
+
+oracle:
+	@scripts/packages install build hub venv
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@scripts/python-env oracle $(BUILD)/venv/oracle
+	@$(WITH_MODEL) $(BUILD)/venv/oracle/bin/python scripts/run_tests.py --build $(BUILD) --oracle $(TESTS)
+
+lint format:
+	@scripts/packages install build test lint venv
+	@scripts/python-env lint $(BUILD)/venv/lint
+	@PATH="$(abspath $(BUILD))/venv/lint/bin:$$PATH" TIDY_FLAGS='$(FURL_CFLAGS) -Itests $(CUDA_CFLAGS)' \
+		scripts/lint $(if $(filter format,$@),--fix) $(FILES)
+
+bundle:
+	@scripts/packages install build test bundle
+	@$(MAKE) $(SUBMAKE_FLAGS) test-programs $(BENCH_PROGRAMS) $(BUNDLE_EXTRAS)
+	@scripts/bundle $(BUILD) $(BUILD)/bitfurl $(TEST_PROGRAMS) $(BENCH_PROGRAMS) $(BUNDLE_EXTRAS)

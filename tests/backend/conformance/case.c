@@ -28,7 +28,7 @@ void expect_reference(fixture *self)
 
 /* Errors of separate steps add as squares. Keys and values are kept as BF16, so even a slight error before attention
  * now and then rounds one of them the other way, by 2^-8 of its size. */
-static double tolerance(const target *which, const plan *model)
+double reference_tolerance(const target *which, const plan *model)
 {
     const double kv_error = which->step_error > 0 ? 1e-3 : 0;
     double squares = 0;
@@ -44,7 +44,7 @@ static double tolerance(const target *which, const plan *model)
 void assert_near_reference(const target *which, const fixture *given, transcript actual, const char *what)
 {
     furl_error problem;
-    if (!transcript_is_close(actual, given->expected, tolerance(which, &given->model.model), &problem))
+    if (!transcript_is_close(actual, given->expected, reference_tolerance(which, &given->model.model), &problem))
         fail_msg("%s, against the reference: %s", what, problem.message);
 }
 

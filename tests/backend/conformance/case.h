@@ -40,6 +40,9 @@ extern const toy_decoder broad_decoder;
 /* Runs the fixture's script on the reference, with BF16 weights. */
 void expect_reference(fixture *self);
 
+/* For transcript_is_close. */
+double reference_tolerance(const target *which, const plan *model);
+
 /* `what` names the run in a failure's message. */
 void assert_near_reference(const target *which, const fixture *given, transcript actual, const char *what);
 void assert_identical(transcript actual, transcript expected, const char *what);

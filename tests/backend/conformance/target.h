@@ -4,6 +4,10 @@
 
 #include "backend/backend.h"
 
+/* Summing in floats costs about 3e-7 a step. Rounding a step's input to BF16 costs about 1.7e-3. */
+#define FLOAT_STEP_ERROR 1e-5
+#define BF16_STEP_ERROR 6e-3
+
 typedef struct {
     const char *name;
     backend_opener open;

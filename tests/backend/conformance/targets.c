@@ -13,10 +13,6 @@
 #define CPU_HAS(feature) false
 #endif
 
-/* Summing in floats costs about 3e-7 a step. Rounding a step's input to BF16 costs about 1.7e-3. */
-#define FLOAT_ERROR 1e-5
-#define BF16_ERROR 6e-3
-
 static bool never(const furl_error *error)
 {
     (void)error;
@@ -50,15 +46,15 @@ static bool lacks_gpu_feature(const furl_error *error)
 
 const target targets[] = {
     {"ref", ref_backend_open, "auto", never, 0, 2, "small/*,*/patterns/*,*/load/*,-*/knobs/*"},
-    {"cpu-portable", cpu_backend_open, "portable", never, FLOAT_ERROR, 10, NULL},
-    {"cpu-avx2", cpu_backend_open, "avx2", lacks_avx2, FLOAT_ERROR, 50, NULL},
-    {"cpu-avx512", cpu_backend_open, "avx512", lacks_avx512, FLOAT_ERROR, 50, NULL},
-    {"cuda-auto", cuda_backend_open, "auto", lacks_gpu, BF16_ERROR, 1000, NULL},
-    {"cuda-loop", cuda_backend_open, "loop", lacks_gpu_feature, BF16_ERROR, 1000, NULL},
-    {"cuda-loop-async", cuda_backend_open, "loop-async", lacks_gpu, BF16_ERROR, 1000, NULL},
-    {"cuda-graph", cuda_backend_open, "graph", lacks_gpu, BF16_ERROR, 1000, NULL},
-    {"cuda-wide", cuda_backend_open, "wide", lacks_gpu_feature, BF16_ERROR, 1000, NULL},
-    {"cuda-cublas", cuda_backend_open, "cublas", lacks_gpu_feature, BF16_ERROR, 1000, NULL},
+    {"cpu-portable", cpu_backend_open, "portable", never, FLOAT_STEP_ERROR, 10, NULL},
+    {"cpu-avx2", cpu_backend_open, "avx2", lacks_avx2, FLOAT_STEP_ERROR, 50, NULL},
+    {"cpu-avx512", cpu_backend_open, "avx512", lacks_avx512, FLOAT_STEP_ERROR, 50, NULL},
+    {"cuda-auto", cuda_backend_open, "auto", lacks_gpu, BF16_STEP_ERROR, 1000, NULL},
+    {"cuda-loop", cuda_backend_open, "loop", lacks_gpu_feature, BF16_STEP_ERROR, 1000, NULL},
+    {"cuda-loop-async", cuda_backend_open, "loop-async", lacks_gpu, BF16_STEP_ERROR, 1000, NULL},
+    {"cuda-graph", cuda_backend_open, "graph", lacks_gpu, BF16_STEP_ERROR, 1000, NULL},
+    {"cuda-wide", cuda_backend_open, "wide", lacks_gpu_feature, BF16_STEP_ERROR, 1000, NULL},
+    {"cuda-cublas", cuda_backend_open, "cublas", lacks_gpu_feature, BF16_STEP_ERROR, 1000, NULL},
 };
 
 const size_t target_count = COUNT_OF(targets);

@@ -1,0 +1,98 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/json.h"
+#include "support/files.h"
+#include "support/test.h"
+
+static json_t *parse(const char *text)
+{
+    json_t *value;
+    furl_error error;
+    assert_ok(json_parse(text, strlen(text), "test.json", &value, &error), &error);
+    return value;
+}
+
+static void any_value_may_be_at_the_top_and_strings_may_hold_nuls(void **state)
+{
+    (void)state;
+    json_t *text = parse("\"a\\u0000b\"");
+    assert_int_equal(json_string_length(text), 3);
+    assert_memory_equal(json_string_value(text), "a\0b", 3);
+    json_decref(text);
+}
+
+static void only_integers_past_64_bits_become_reals(void **state)
+{
+    (void)state;
+    json_t *list = parse("[1000000000000000019884624838656, -9223372036854775809, 9223372036854775807,"
+                         " \"\\\" 99999999999999999999\", 99999999999999999999.5, 1e-2, true]");
+    assert_close(json_real_value(json_array_get(list, 0)), 1e30, 0);
+    assert_close(json_real_value(json_array_get(list, 1)), -0x1p63, 0);
+    assert_int_equal(json_integer_value(json_array_get(list, 2)), INT64_MAX);
+    assert_string_equal(json_string_value(json_array_get(list, 3)), "\" 99999999999999999999");
+    assert_close(json_real_value(json_array_get(list, 4)), 1e20, 0);
+    assert_close(json_real_value(json_array_get(list, 5)), 0.01, 0);
+    assert_true(json_is_true(json_array_get(list, 6)));
+    json_decref(list);
+}
+
+static void bad_text_is_refused_with_its_place(void **state)
+{
+    (void)state;
+    const char *cases[][2] = {
+        {"", "test.json is not valid JSON"},
+        {"{\n\"a\": }", "line 2"},
+        {"{} x", "line 1"},
+        {"\"\xff\"", "not valid JSON"},
+        {"[99999999999999999999, \"\\", "not valid JSON"},
+        {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        json_t *value = json_null();
+        furl_error error;
+        assert_fails(json_parse(cases[i][0], strlen(cases[i][0]), "test.json", &value, &error), &error, FURL_BAD_FILE,
+                     cases[i][1]);
+        assert_null(value);
+    }
+}
+
+static void deep_nesting_is_refused(void **state)
+{
+    (void)state;
+    static char text[1 << 20];
+    memset(text, '[', sizeof text);
+    json_t *value;
+    furl_error error;
+    assert_fails(json_parse(text, sizeof text, "deep.json", &value, &error), &error, FURL_BAD_FILE, "depth");
+}
+
+static void a_file_must_hold_an_object_within_the_limit(void **state)
+{
+    (void)state;
+    test_path folder = temp_folder();
+    write_test_text(folder.text, "object.json", "{\"a\": 7}");
+    write_test_text(folder.text, "list.json", "[]");
+    json_t *value;
+    furl_error error;
+    assert_ok(json_read_object(folder.text, "object.json", 8, &value, &error), &error);
+    assert_int_equal(json_integer_value(json_object_get(value, "a")), 7);
+    json_decref(value);
+    assert_fails(json_read_object(folder.text, "object.json", 7, &value, &error), &error, FURL_TOO_LARGE, "limit");
+    assert_fails(json_read_object(folder.text, "gone.json", 8, &value, &error), &error, FURL_NOT_FOUND, "gone.json");
+    assert_fails(json_read_object(folder.text, "list.json", 8, &value, &error), &error, FURL_BAD_FILE, "JSON object");
+    assert_null(value);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_value_may_be_at_the_top_and_strings_may_hold_nuls),
+        cmocka_unit_test(only_integers_past_64_bits_become_reals),
+        cmocka_unit_test(bad_text_is_refused_with_its_place),
+        cmocka_unit_test(deep_nesting_is_refused),
+        cmocka_unit_test(a_file_must_hold_an_object_within_the_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/checked.h"
+#include "codec/cpu_tile.h"
 
 static uint32_t strip_rows(const ref_matrix *matrix, uint32_t strip)
 {
@@ -15,21 +17,65 @@ static size_t strip_bf16_bytes(const ref_matrix *matrix, uint32_t strip)
     return (size_t)strip_rows(matrix, strip) * matrix->cols * sizeof(uint16_t);
 }
 
-bool ref_matrix_store_strip(ref_matrix *matrix, uint32_t strip, const uint16_t *weights)
+static uint32_t tile_cols(const ref_matrix *matrix, uint32_t first_col)
+{
+    return (uint32_t)min_size(TILE_COLS, matrix->cols - first_col);
+}
+
+/* A packed strip is its tiles in order, each after its tag. */
+static bool pack_strip(const ref_matrix *matrix, uint32_t strip, const uint16_t *weights, buffer *out)
+{
+    for (uint32_t col = 0; col < matrix->cols; col += TILE_COLS) {
+        tile_view view = {weights + col, matrix->cols, strip_rows(matrix, strip), tile_cols(matrix, col)};
+        tile_choice choice = tile_choose(view);
+        cpu_tile tile = cpu_tile_measure(view, &choice);
+        if (!buffer_append(out, &tile.tag, sizeof tile.tag) || !buffer_reserve(out, cpu_tile_bytes(tile)))
+            return false;
+        out->length += cpu_tile_bytes(cpu_tile_encode(view, &choice, (uint8_t *)out->data + out->length));
+    }
+    return true;
+}
+
+static void unpack_strip(const ref_matrix *matrix, uint32_t strip, uint16_t *weights)
+{
+    const uint8_t *next = matrix->strips[strip];
+    for (uint32_t col = 0; col < matrix->cols; col += TILE_COLS) {
+        cpu_tile tile = {
+            .data = next + sizeof(cpu_tile_tag), .rows = strip_rows(matrix, strip), .cols = tile_cols(matrix, col)};
+        memcpy(&tile.tag, next, sizeof tile.tag);
+        for (uint32_t row = 0; row < tile.rows; row++)
+            cpu_tile_decode_row(tile, row, weights + (size_t)row * matrix->cols + col);
+        next = tile.data + cpu_tile_bytes(tile);
+    }
+}
+
+static bool keep_strip(ref_matrix *matrix, uint32_t strip, const void *data, size_t bytes)
 {
     if (!matrix->strips)
         matrix->strips = calloc(divide_up(matrix->rows, TILE_ROWS), sizeof *matrix->strips);
-    size_t bytes = strip_bf16_bytes(matrix, strip);
-    if (!matrix->strips || !(matrix->strips[strip] = malloc(bytes)))
+    if (!matrix->strips || !data || !(matrix->strips[strip] = malloc(bytes)))
         return false;
-    memcpy(matrix->strips[strip], weights, bytes);
-    matrix->bytes += bytes;
+    memcpy(matrix->strips[strip], data, bytes);
+    matrix->bytes += bytes + sizeof *matrix->strips;
     return true;
+}
+
+bool ref_matrix_store_strip(ref_matrix *matrix, uint32_t strip, const uint16_t *weights)
+{
+    if (matrix->format == WEIGHTS_BF16)
+        return keep_strip(matrix, strip, weights, strip_bf16_bytes(matrix, strip));
+    buffer packed = {0};
+    bool stored = pack_strip(matrix, strip, weights, &packed) && keep_strip(matrix, strip, packed.data, packed.length);
+    buffer_free(&packed);
+    return stored;
 }
 
 void ref_matrix_read_strip(const ref_matrix *matrix, uint32_t strip, uint16_t *weights)
 {
-    memcpy(weights, matrix->strips[strip], strip_bf16_bytes(matrix, strip));
+    if (matrix->format == WEIGHTS_BF16)
+        memcpy(weights, matrix->strips[strip], strip_bf16_bytes(matrix, strip));
+    else
+        unpack_strip(matrix, strip, weights);
 }
 
 void ref_matrix_free(ref_matrix *matrix)

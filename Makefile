@@ -24,6 +24,7 @@ BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
 all: $(BUILD)/bitfurl
 
 include mk/cuda.mk
+include mk/emulator.mk
 include mk/tasks.mk
 
 test-programs: $(BUILD)/bitfurl $(TEST_PROGRAMS)

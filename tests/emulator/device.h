@@ -1,0 +1,51 @@
+// The emulator's side of backend/cuda/gpu.h.
+#ifndef FURL_TESTS_EMULATOR_DEVICE_H
+#define FURL_TESTS_EMULATOR_DEVICE_H
+
+#include <atomic>
+
+#include "emulator/stream.h"
+
+extern "C" {
+#include "backend/cuda/gpu.h"
+}
+
+struct gpu_graph {
+    std::vector<emulator::operation> operations;
+};
+
+struct gpu {
+    explicit gpu(const emulator::settings &its_options) : options(its_options), queue(options, memory)
+    {
+    }
+
+    // To the graph, while one is being recorded.
+    void submit(const emulator::operation &work);
+
+    const emulator::settings options;
+    gpu_facts facts{};
+    std::atomic<size_t> used_bytes{0};
+    size_t graph_count = 0;
+    std::unique_ptr<gpu_graph> recording;
+    emulator::address_space memory;
+    emulator::stream queue;
+};
+
+namespace emulator
+{
+
+// For a breach of gpu.h's rules that no call could report.
+[[noreturn]] void misuse(const std::string &message);
+
+// Counts since the program started, by which a test tells which path ran.
+struct launch_counts {
+    std::atomic<uint64_t> together;
+    std::atomic<uint64_t> refused;
+    std::atomic<uint64_t> replays;
+};
+
+extern launch_counts counts;
+
+} // namespace emulator
+
+#endif

@@ -1,0 +1,151 @@
+// Stands in for backend/cuda/gpu_memory.c.
+#include <string.h>
+
+#include <algorithm>
+
+#include "emulator/device.h"
+#include "emulator/text.h"
+
+using namespace emulator;
+
+namespace
+{
+
+constexpr size_t ALLOCATION_ALIGNMENT = 256;
+
+// A card's is 2 MiB, which would hide most overruns of a small test's KV pages.
+constexpr size_t REGION_GRANULE_BYTES = 64 << 10;
+
+size_t whole_granules(size_t bytes)
+{
+    return (bytes + REGION_GRANULE_BYTES - 1) / REGION_GRANULE_BYTES * REGION_GRANULE_BYTES;
+}
+
+furl_status allocate(gpu *device, size_t bytes, memory_kind kind, const char *what, void *out, furl_error *error)
+{
+    auto entry = std::make_unique<allocation>(std::max<size_t>(bytes, 1), kind, what);
+    if (!entry->memory.place(bytes, ALLOCATION_ALIGNMENT))
+        return fail_memory(error, what);
+    memcpy(out, &entry->memory.start, sizeof(void *));
+    device->memory.add(std::move(entry));
+    return FURL_OK;
+}
+
+// Like cudaFree, it waits for the stream.
+size_t deallocate(gpu *device, void *memory, memory_kind kind)
+{
+    if (!memory)
+        return 0;
+    device->queue.wait();
+    const std::unique_ptr<allocation> entry = device->memory.remove(memory, kind);
+    if (!entry)
+        misuse("the wrong call frees " + device->memory.describe(memory));
+    return entry->memory.bytes;
+}
+
+} // namespace
+
+furl_status gpu_claim(gpu *device, size_t bytes, const char *what, furl_error *error)
+{
+    const size_t left_bytes = device->facts.limit_bytes - device->used_bytes;
+    if (bytes > left_bytes)
+        return fail(error, FURL_OUT_OF_MEMORY, "out of GPU memory for %s: it needs %zu bytes, and %zu are left", what,
+                    bytes, left_bytes);
+    device->used_bytes += bytes;
+    return FURL_OK;
+}
+
+void gpu_release(gpu *device, size_t bytes)
+{
+    if (device->used_bytes.fetch_sub(bytes) < bytes)
+        misuse("more memory was released than was claimed");
+}
+
+size_t gpu_used_bytes(const gpu *device)
+{
+    return device->used_bytes;
+}
+
+furl_status gpu_allocate(gpu *device, size_t bytes, const char *what, void *out, furl_error *error)
+{
+    if (const furl_status status = gpu_claim(device, bytes, what, error))
+        return status;
+    const furl_status status = allocate(device, bytes, memory_kind::DEVICE, what, out, error);
+    if (status != FURL_OK)
+        gpu_release(device, bytes);
+    return status;
+}
+
+void gpu_free(gpu *device, void *memory)
+{
+    if (memory)
+        gpu_release(device, deallocate(device, memory, memory_kind::DEVICE));
+}
+
+furl_status gpu_allocate_host(gpu *device, size_t bytes, const char *what, void *out, furl_error *error)
+{
+    return allocate(device, bytes, memory_kind::PINNED, what, out, error);
+}
+
+void gpu_free_host(gpu *device, void *memory)
+{
+    deallocate(device, memory, memory_kind::PINNED);
+}
+
+furl_status gpu_region_open(gpu *device, size_t capacity_bytes, gpu_region *out, furl_error *error)
+{
+    auto entry = std::make_unique<allocation>(whole_granules(capacity_bytes), memory_kind::DEVICE, "a region");
+    if (!entry->memory.start)
+        return fail_memory(error, "a range of addresses");
+    *out = {entry->memory.start, whole_granules(capacity_bytes), 0};
+    device->memory.add(std::move(entry));
+    return FURL_OK;
+}
+
+furl_status gpu_region_grow(gpu *device, gpu_region *region, size_t bytes, const char *what, furl_error *error)
+{
+    if (bytes <= region->usable_bytes)
+        return FURL_OK;
+    if (bytes > region->capacity_bytes)
+        return fail(error, FURL_OUT_OF_MEMORY, "%s needs %zu bytes, and its region has room for %zu", what, bytes,
+                    region->capacity_bytes);
+    const size_t added_bytes = whole_granules(bytes) - region->usable_bytes;
+    if (const furl_status status = gpu_claim(device, added_bytes, what, error))
+        return status;
+    if (!device->memory.grow(region->base, whole_granules(bytes), what)) {
+        gpu_release(device, added_bytes);
+        return fail_memory(error, what);
+    }
+    region->usable_bytes += added_bytes;
+    return FURL_OK;
+}
+
+void gpu_region_close(gpu *device, gpu_region *region)
+{
+    gpu_free(device, region->base);
+    *region = {};
+}
+
+furl_status gpu_copy_now(gpu *device, void *to, const void *from, size_t bytes, furl_error *error)
+{
+    if (bytes == 0)
+        return FURL_OK;
+    const address_space &memory = device->memory;
+    if (!memory.holds(to, bytes) && !memory.holds(from, bytes))
+        return fail(error, FURL_DEVICE_ERROR, "a copy of %zu bytes from %s to %s is out of bounds", bytes,
+                    memory.describe(from).c_str(), memory.describe(to).c_str());
+    memcpy(to, from, bytes);
+    return FURL_OK;
+}
+
+void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
+{
+    const address_space &memory = device->memory;
+    if (bytes == 0)
+        return;
+    if (memory.holds(to, bytes, memory_kind::DEVICE) && memory.holds(from, bytes, memory_kind::PINNED))
+        device->submit({nullptr, [=] { memcpy(to, from, bytes); }});
+    else
+        device->queue.set_failure(text("an upload of %zu bytes from %s to %s is not from pinned to device memory",
+                                       bytes, memory.describe(from).c_str(), memory.describe(to).c_str()));
+}

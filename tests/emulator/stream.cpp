@@ -1,0 +1,98 @@
+#include "emulator/stream.h"
+
+#include <utility>
+
+namespace emulator
+{
+
+// Work starts when the host asks after it, or once this has passed. So what is queued together runs together, whatever
+// the host's timing, and a host that reads a result without waiting finds it missing.
+constexpr std::chrono::milliseconds START_DELAY{20};
+
+stream::stream(const settings &options, const address_space &memory)
+    : card(options, memory), worker(&stream::work, this)
+{
+}
+
+stream::~stream()
+{
+    wait();
+    {
+        const std::lock_guard<std::mutex> held(lock);
+        is_closing = true;
+    }
+    changed.notify_all();
+    worker.join();
+}
+
+void stream::push(const std::vector<operation> &operations)
+{
+    const std::lock_guard<std::mutex> held(lock);
+    if (queue.empty())
+        changed.notify_all();
+    queue.insert(queue.end(), operations.begin(), operations.end());
+}
+
+bool stream::is_idle()
+{
+    const std::lock_guard<std::mutex> held(lock);
+    if (!queue.empty() && !std::exchange(is_awaited, true))
+        changed.notify_all();
+    return queue.empty() && !is_busy;
+}
+
+void stream::wait()
+{
+    if (is_idle())
+        return;
+    std::unique_lock<std::mutex> held(lock);
+    changed.wait(held, [&] { return queue.empty() && !is_busy; });
+}
+
+void stream::set_failure(const std::string &message)
+{
+    const std::lock_guard<std::mutex> held(lock);
+    if (first_failure.empty())
+        first_failure = message;
+}
+
+std::string stream::failure()
+{
+    const std::lock_guard<std::mutex> held(lock);
+    return first_failure;
+}
+
+void stream::perform(const std::vector<operation> &batch)
+{
+    for (size_t at = 0; at < batch.size() && failure().empty();) {
+        std::vector<const launch *> launches;
+        while (at < batch.size() && batch[at].request)
+            launches.push_back(batch[at++].request.get());
+        if (launches.empty())
+            batch[at++].action();
+        else
+            run_launches(card, launches);
+        set_failure(card.failure);
+    }
+}
+
+void stream::work()
+{
+    std::unique_lock<std::mutex> held(lock);
+    for (;;) {
+        changed.wait(held, [&] { return !queue.empty() || is_closing; });
+        if (is_closing)
+            return;
+        changed.wait_for(held, START_DELAY, [&] { return is_awaited; });
+        const std::vector<operation> batch = std::exchange(queue, {});
+        is_awaited = false;
+        is_busy = true;
+        held.unlock();
+        perform(batch);
+        held.lock();
+        is_busy = false;
+        changed.notify_all();
+    }
+}
+
+} // namespace emulator

@@ -1,0 +1,31 @@
+/* The conformance suite's targets on the emulated card. */
+#include "backend/conformance/target.h"
+
+#include "base/checked.h"
+
+#define BF16_ERROR 6e-3
+
+/* Every launch is scheduled differently, so a few repeats find more here than many do on a card. */
+enum { REPEATS = 3 };
+
+static bool never(const furl_error *error)
+{
+    (void)error;
+    return false;
+}
+
+static bool is_unsupported(const furl_error *error)
+{
+    return error->status == FURL_UNSUPPORTED;
+}
+
+const target targets[] = {
+    {"cuda-auto", cuda_backend_open, "auto", never, BF16_ERROR, REPEATS, NULL},
+    {"cuda-loop", cuda_backend_open, "loop", is_unsupported, BF16_ERROR, REPEATS, NULL},
+    {"cuda-loop-async", cuda_backend_open, "loop-async", never, BF16_ERROR, REPEATS, NULL},
+    {"cuda-graph", cuda_backend_open, "graph", never, BF16_ERROR, REPEATS, NULL},
+    {"cuda-wide", cuda_backend_open, "wide", is_unsupported, BF16_ERROR, REPEATS, NULL},
+    {"cuda-cublas", cuda_backend_open, "cublas", is_unsupported, BF16_ERROR, REPEATS, NULL},
+};
+
+const size_t target_count = COUNT_OF(targets);

@@ -60,7 +60,7 @@ furl_status weight_read_rows(const plan *model, const tensor_reader *reader, con
 furl_status weight_read_vector(const plan *model, const tensor_reader *reader, const plan_weight *vector, float *out,
                                furl_error *error)
 {
-    uint16_t values[2048];
+    uint16_t values[2048] = {0};
     for (uint32_t first = 0; first < vector->rows; first += COUNT_OF(values)) {
         uint32_t count = (uint32_t)min_size(COUNT_OF(values), vector->rows - first);
         furl_status status = weight_read_rows(model, reader, vector, first, count, values, error);

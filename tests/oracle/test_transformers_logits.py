@@ -1,0 +1,119 @@
+"""Over 256 positions, our logits are as close to Transformers in float32 as its own BF16 is.
+
+We sample, so that the text does not fall into a loop, and Transformers is then given our tokens.
+"""
+
+import random
+
+import pytest
+from support.logits import CUDA_TARGETS, TARGETS, assert_as_close_as_bf16, generate_both_ways, skip_without_gpu
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
+from reference import LINEAR_ROPE, LLAMA3_ROPE, Reference, save_random_model  # noqa: E402
+
+POSITIONS = 256
+
+# Between them and the goldens, each feature is both on and off in each family that has it.
+RANDOM_MODELS = {
+    "llama": {
+        "vocab_size": 1001,
+        "hidden_size": 320,
+        "intermediate_size": 172,
+        "num_attention_heads": 5,
+        "num_key_value_heads": 5,
+        "tie_word_embeddings": True,
+        "mlp_bias": True,
+        "rope_parameters": LLAMA3_ROPE,
+    },
+    "qwen2": {
+        "vocab_size": 777,
+        "hidden_size": 448,
+        "intermediate_size": 600,
+        "num_attention_heads": 7,
+        "num_key_value_heads": 1,
+    },
+    "qwen3": {
+        "vocab_size": 1536,
+        "hidden_size": 172,
+        "intermediate_size": 516,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "head_dim": 128,
+        "tie_word_embeddings": True,
+        "rope_parameters": LINEAR_ROPE,
+    },
+}
+
+QWEN3_8B_TWO_LAYERS = {
+    "model_type": "qwen3",
+    "vocab_size": 151936,
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+}
+
+
+def random_prompt(reference, length):
+    return random.Random(length).choices(range(reference.exact.config.vocab_size), k=length)
+
+
+def check(binary, folder, reference, target, prompt):
+    ours = generate_both_ways(binary, folder, target, prompt, POSITIONS, temperature=1)
+    assert_as_close_as_bf16(ours.logits, *reference.logits(prompt, ours.tokens))
+
+
+@pytest.fixture(scope="module", params=RANDOM_MODELS)
+def random_model(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    fields = {"model_type": request.param, "num_hidden_layers": 3, **RANDOM_MODELS[request.param]}
+    save_random_model(folder, fields, seed=2, max_shard_size="1MB")
+    assert (folder / "model.safetensors.index.json").exists()
+    return folder, Reference(folder)
+
+
+@pytest.fixture(scope="module")
+def real_reference(real_model):
+    return Reference(real_model)
+
+
+@pytest.fixture(scope="module")
+def full_width_model(tmp_path_factory):
+    skip_without_gpu()
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch cannot use the GPU")
+    folder = tmp_path_factory.mktemp("full_width")
+    save_random_model(folder, QWEN3_8B_TWO_LAYERS, seed=3, device="cuda")
+    reference = Reference(folder, device="cuda")
+    yield folder, reference
+    # pytest keeps its temporary folders, and this file is over 3 GB.
+    (folder / "model.safetensors").unlink()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_random_sharded_model_of_each_family(binary, random_model, target):
+    folder, reference = random_model
+    check(binary, folder, reference, target, random_prompt(reference, 37))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_real_model(binary, real_model, real_reference, target):
+    from tokenizers import Tokenizer
+
+    if (real_model / "tokenizer.json").exists():
+        text = "The lighthouse keeper kept a diary for forty years. This is what she wrote on its last page:"
+        prompt = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(text).ids
+    else:
+        prompt = random_prompt(real_reference, 21)
+    check(binary, real_model, real_reference, target, prompt)
+
+
+@pytest.mark.parametrize("target", CUDA_TARGETS)
+def test_two_layers_at_the_full_width_of_qwen3_8b(binary, full_width_model, target):
+    folder, reference = full_width_model
+    check(binary, folder, reference, target, random_prompt(reference, 150))

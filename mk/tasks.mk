@@ -37,8 +37,8 @@ oracle:
 lint format:
 	@scripts/packages install build test lint venv
 	@scripts/python-env lint $(BUILD)/venv/lint
-	@PATH="$(abspath $(BUILD))/venv/lint/bin:$$PATH" TIDY_FLAGS='$(FURL_CFLAGS) -Itests $(CUDA_CFLAGS)' \
-		scripts/lint $(if $(filter format,$@),--fix) $(FILES)
+	@PATH="$(abspath $(BUILD))/venv/lint/bin:$$PATH" TIDY_FLAGS='$(FURL_CFLAGS) -Itests $(CUDA_INCLUDES)' \
+		NVCC='$(NVCC)' scripts/lint $(if $(filter format,$@),--fix) $(FILES)
 
 bundle:
 	@scripts/packages install build test bundle

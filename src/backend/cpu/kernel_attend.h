@@ -29,8 +29,8 @@ KERNEL_INLINE void score_positions(const kv_tile *tile, const tile_query *querie
         for (int i = 0; i < 2 * count; i++) {
             int which = i / count;
             floats value = broadcast(queries[i % count].values[2 * pair + which]);
-            sums[i % count][0] = multiply_add(widen(load(keys), which), value, sums[i % count][0]);
-            sums[i % count][1] = multiply_add(widen(load(keys + LANES), which), value, sums[i % count][1]);
+            accumulate(&sums[i % count][0], widen(load(keys), which), value);
+            accumulate(&sums[i % count][1], widen(load(keys + LANES), which), value);
         }
     }
     UNROLLED
@@ -79,8 +79,8 @@ KERNEL_INLINE void add_values(const kv_tile *tile, size_t offset, const tile_sco
             UNROLLED
             for (int i = 0; i < count; i++) {
                 floats weight = broadcast(weights[i].of[position]);
-                sums[i][0] = multiply_add(widen(load(values), 0), weight, sums[i][0]);
-                sums[i][1] = multiply_add(widen(load(values), 1), weight, sums[i][1]);
+                accumulate(&sums[i][0], widen(load(values), 0), weight);
+                accumulate(&sums[i][1], widen(load(values), 1), weight);
             }
         }
     }

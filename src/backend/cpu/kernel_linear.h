@@ -6,7 +6,6 @@
 #include "backend/cpu/kernel_unpack.h"
 
 enum {
-    ROUND_COLS = CHAINS * CPU_LINE_COLS, /* one line for each chain */
     PANEL_ROWS = PANEL_STRIP_UNIT * TILE_ROWS,
     PANEL_VECTORS = PANEL_ROWS / LANES,
     PANEL_PREFETCH_BYTES = 3072,
@@ -20,23 +19,53 @@ typedef struct {
     floats of[CHAINS][PARTS];
 } chain_sums;
 
-KERNEL_INLINE void multiply_line(words pairs[2][PARTS], const float *input, int rows, floats (*sums)[PARTS])
+KERNEL_INLINE void multiply_pair(const words pair[PARTS], const float *input, int rows, floats (*sums)[PARTS])
 {
     UNROLLED
-    for (int col = 0; col < CPU_LINE_COLS; col++) {
+    for (int col = 0; col < 2; col++) {
         UNROLLED
         for (int row = 0; row < rows; row++) {
             floats value = broadcast(input[row * CPU_LINE_COLS + col]);
             UNROLLED
             for (int part = 0; part < PARTS; part++)
-                sums[row][part] = multiply_add(widen(pairs[col / 2][part], col % 2), value, sums[row][part]);
+                accumulate(&sums[row][part], widen(pair[part], col), value);
         }
     }
 }
 
-/* Adds a tile to one group's chains, running as many of them side by side as the registers hold. */
-KERNEL_INLINE void multiply_tile(open_tile tile, bool raw, const float *input, size_t chain_stride, int rows,
-                                 size_t prefetch_bytes, chain_sums *saved)
+/* One group's pass over a tile. */
+typedef struct {
+    open_tile tile;
+    const float *input; /* of the first chain */
+    size_t chain_stride;
+    uintptr_t ahead;
+    size_t fetch_step; /* for each line */
+    uint8_t *kept;     /* receives the tile, raw, for the groups that follow */
+} tile_pass;
+
+typedef enum { READ_RAW, READ_PACKED, READ_PACKED_AND_KEEP } tile_reading;
+
+KERNEL_INLINE void multiply_line(const tile_pass *pass, tile_reading how, size_t line, const float *input, int rows,
+                                 floats (*sums)[PARTS])
+{
+    prefetch(pass->ahead);
+    if (how == READ_RAW)
+        prefetch(pass->ahead + CACHE_LINE_BYTES);
+    UNROLLED
+    for (int which = 0; which < 2; which++) {
+        words pair[PARTS];
+        load_pair(pass->tile, how == READ_RAW, line, which, pair);
+        UNROLLED
+        for (int part = 0; part < PARTS; part++)
+            if (how == READ_PACKED_AND_KEEP)
+                store_floats((float *)(pass->kept + (2 * line + which) * CPU_LINE_WEIGHTS) + part * LANES,
+                             (floats)pair[part]);
+        multiply_pair(pair, input + 2 * which, rows, sums);
+    }
+}
+
+/* Adds a tile to a group's chains, running as many of them side by side as the registers hold. */
+KERNEL_INLINE void multiply_tile(tile_pass pass, tile_reading how, int rows, chain_sums *saved)
 {
     const int fit = STREAM_SUMS / (rows * PARTS);
     const int together = fit >= 4 ? 4 : fit >= 2 ? 2 : 1;
@@ -45,19 +74,45 @@ KERNEL_INLINE void multiply_tile(open_tile tile, bool raw, const float *input, s
         UNROLLED
         for (int i = 0; i < together * rows * PARTS; i++)
             sums[i / PARTS][i % PARTS] = saved[i / PARTS % rows].of[first + i / PARTS / rows][i % PARTS];
-        for (size_t round = 0; round < tile.cols / ROUND_COLS; round++) {
+        const float *input = pass.input + first * pass.chain_stride;
+        size_t line = (size_t)first;
+        do {
             UNROLLED
-            for (int i = 0; i < together; i++) {
-                words pairs[2][PARTS];
-                load_line(tile, raw, round * CHAINS + first + i, prefetch_bytes, pairs);
-                multiply_line(pairs, input + (first + i) * chain_stride + round * rows * CPU_LINE_COLS, rows,
+            for (int i = 0; i < together; i++, pass.ahead += pass.fetch_step)
+                multiply_line(&pass, how, line + i, together > 1 ? opaque(input + i * pass.chain_stride) : input, rows,
                               sums + i * rows);
-            }
-        }
+            input += rows * CPU_LINE_COLS;
+            line += CHAINS;
+        } while (line < pass.tile.cols / CPU_LINE_COLS);
         UNROLLED
         for (int i = 0; i < together * rows * PARTS; i++)
             saved[i / PARTS % rows].of[first + i / PARTS / rows][i % PARTS] = sums[i / PARTS][i % PARTS];
     }
+}
+
+/* Later groups read the tile raw, from L1, and all share its prefetches. */
+KERNEL_INLINE void multiply_groups(tile_pass pass, size_t group_stride, int rows, size_t groups, chain_sums *chains)
+{
+    pass.fetch_step = groups == 1 ? pass.fetch_step : (pass.fetch_step + groups - 1) / groups;
+    for (size_t group = 0; group < groups; group++, chains += rows, pass.input += group_stride) {
+        if (!pass.tile.high) {
+            multiply_tile(pass, READ_RAW, rows, chains);
+        } else if (groups == 1) {
+            multiply_tile(pass, READ_PACKED, rows, chains);
+        } else {
+            multiply_tile(pass, READ_PACKED_AND_KEEP, rows, chains);
+            pass.tile = (open_tile){pass.kept, NULL, pass.tile.cols};
+        }
+        pass.ahead += pass.tile.cols / CPU_LINE_COLS * pass.fetch_step;
+    }
+}
+
+/* memset would become a string instruction, which is slow to start. */
+KERNEL_INLINE void clear_chains(chain_sums *chains)
+{
+    UNROLLED
+    for (int i = 0; i < CHAINS * PARTS; i++)
+        chains->of[i / PARTS][i % PARTS] = broadcast(0);
 }
 
 KERNEL_INLINE void add_chains(const chain_sums *chains, size_t count, bool first_span, float *sums)
@@ -76,27 +131,27 @@ KERNEL_INLINE void add_chains(const chain_sums *chains, size_t count, bool first
 }
 
 /* Tiles are opened one ahead, since a vector load cannot be served from a patch's byte store that is still pending. */
-KERNEL_INLINE void stream_groups(strip weights, const staged_input *input, int rows, size_t groups,
-                                 size_t prefetch_bytes, float *sums)
+KERNEL_INLINE void stream_groups(strip weights, const staged_input *input, int rows, size_t prefetch_bytes, float *sums)
 {
-    tile_space spaces[2];
+    /* Groups are as few as may be, so one that is no more than half full is alone. */
+    size_t groups = 2 * rows <= STREAM_GROUP_ROWS ? 1 : input->groups;
+    tile_space spaces[3];
     chain_sums chains[MAX_STREAM_INPUTS];
-    open_tile next = open_next_tile(&weights, prefetch_bytes, &spaces[0]);
+    uintptr_t ahead = (uintptr_t)weights.data + prefetch_bytes;
+    open_tile next = open_next_tile(&weights, &ahead, &spaces[0]);
     for (size_t span = 0; span < input->cols; span += SPAN_COLS) {
         size_t span_cols = min_size(SPAN_COLS, input->cols - span);
-        memset(chains, 0, groups * rows * sizeof *chains);
-        for (size_t col = 0; col < span_cols; col += TILE_COLS) {
+        const float *values = staged_chain(input, 0, span, 0);
+        for (size_t row = 0; row < groups * rows; row++)
+            clear_chains(&chains[row]);
+        for (size_t col = 0; col < span_cols; col += TILE_COLS, values += TILE_COLS / CHAINS * rows) {
             open_tile tile = next;
             if (weights.cols > 0)
-                next = open_next_tile(&weights, prefetch_bytes, &spaces[(col / TILE_COLS + 1) % 2]);
-            for (size_t group = 0; group < groups; group++) {
-                const float *values = staged_chain(input, group, span, 0) + col / CHAINS * rows;
-                size_t stride = span_cols / CHAINS * rows;
-                if (tile.high)
-                    multiply_tile(tile, false, values, stride, rows, prefetch_bytes, chains + group * rows);
-                else
-                    multiply_tile(tile, true, values, stride, rows, prefetch_bytes, chains + group * rows);
-            }
+                next = open_next_tile(&weights, &ahead, &spaces[(col / TILE_COLS + 1) % 2]);
+            size_t line_bytes = tile.high ? CPU_LINE_WEIGHTS : 2 * CPU_LINE_WEIGHTS;
+            tile_pass pass = {tile, values, span_cols / CHAINS * rows, ahead, line_bytes, spaces[2].bytes};
+            multiply_groups(pass, (size_t)input->cols * rows, rows, groups, chains);
+            ahead += tile.cols / CPU_LINE_COLS * line_bytes;
         }
         add_chains(chains, groups * rows, span == 0, sums);
     }
@@ -104,24 +159,26 @@ KERNEL_INLINE void stream_groups(strip weights, const staged_input *input, int r
 
 static void stream_strip(strip weights, const staged_input *input, size_t prefetch_bytes, float *sums)
 {
-    /* Groups are made as large as they may be, so rows that come singly come alone. */
-    if (input->group_rows == 1)
-        stream_groups(weights, input, 1, 1, prefetch_bytes, sums);
     UNROLLED
-    for (int rows = 2; rows <= STREAM_GROUP_ROWS; rows++)
+    for (int rows = 1; rows <= STREAM_GROUP_ROWS; rows++)
         if (input->group_rows == (uint32_t)rows)
-            stream_groups(weights, input, rows, input->groups, prefetch_bytes, sums);
+            stream_groups(weights, input, rows, prefetch_bytes, sums);
 }
 
 /* Writes a strip's next span into its rows of a panel, which is [chain][column][PANEL_ROWS]. */
 static void unpack_span(strip *weights, size_t span_cols, size_t chain_stride, float *panel)
 {
     tile_space space;
+    uintptr_t ahead = (uintptr_t)weights->data + PANEL_PREFETCH_BYTES;
     for (size_t col = 0; col < span_cols; col += TILE_COLS) {
-        open_tile tile = open_next_tile(weights, PANEL_PREFETCH_BYTES, &space);
+        open_tile tile = open_next_tile(weights, &ahead, &space);
         for (size_t line = 0; line < tile.cols / CPU_LINE_COLS; line++) {
             words pairs[2][PARTS];
-            load_line(tile, !tile.high, line, PANEL_PREFETCH_BYTES, pairs);
+            prefetch(ahead);
+            prefetch(ahead + CACHE_LINE_BYTES);
+            ahead += tile.high ? CPU_LINE_WEIGHTS : 2 * CPU_LINE_WEIGHTS;
+            load_pair(tile, !tile.high, line, 0, pairs[0]);
+            load_pair(tile, !tile.high, line, 1, pairs[1]);
             float *out =
                 panel + line % CHAINS * chain_stride + (col / CHAINS + line / CHAINS * CPU_LINE_COLS) * PANEL_ROWS;
             UNROLLED
@@ -143,12 +200,16 @@ KERNEL_INLINE void multiply_chain(const float *panel, const float *input, size_t
             __builtin_prefetch((const void *)((uintptr_t)input + input_ahead_bytes + at), 0, 2);
         UNROLLED
         for (int col = 0; col < CPU_LINE_COLS; col++, panel += PANEL_ROWS) {
+            floats weights[PANEL_VECTORS];
+            UNROLLED
+            for (int i = 0; i < PANEL_VECTORS; i++)
+                weights[i] = load_floats(panel + i * LANES);
             UNROLLED
             for (int row = 0; row < PANEL_GROUP_ROWS; row++) {
                 floats value = broadcast(input[row * CPU_LINE_COLS + col]);
                 UNROLLED
                 for (int i = 0; i < PANEL_VECTORS; i++)
-                    sums[row][i] = multiply_add(load_floats(panel + i * LANES), value, sums[row][i]);
+                    accumulate(&sums[row][i], weights[i], value);
             }
         }
     }

@@ -43,7 +43,7 @@ static uint32_t read_lines(const uint8_t *data, size_t count, size_t prefetch_by
 {
     words all = {0};
     for (const uint8_t *end = data + count; data < end; data += CACHE_LINE_BYTES) {
-        prefetch(data, prefetch_bytes);
+        prefetch((uintptr_t)data + prefetch_bytes);
         UNROLLED
         for (int part = 0; part < PARTS; part++)
             all |= load(data + part * VECTOR_BYTES);

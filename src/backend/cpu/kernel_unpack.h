@@ -34,7 +34,7 @@ KERNEL_INLINE void unpack_block(const uint8_t *planes, bool narrow, bytes bases,
     }
 }
 
-KERNEL_INLINE void unpack_codes(cpu_tile tile, bool narrow, size_t prefetch_bytes, uint8_t *high)
+KERNEL_INLINE void unpack_codes(cpu_tile tile, bool narrow, uintptr_t ahead, uint8_t *high)
 {
     bytes bases[PARTS];
     UNROLLED
@@ -47,7 +47,7 @@ KERNEL_INLINE void unpack_codes(cpu_tile tile, bool narrow, size_t prefetch_byte
             /* Four lines a block reach past the codes, over the patches. */
             UNROLLED
             for (int i = part * 4 / PARTS; i < (part + 1) * 4 / PARTS; i++)
-                prefetch(tile.data, prefetch_bytes + (block * 4 + i) * CACHE_LINE_BYTES);
+                prefetch(ahead + (block * 4 + i) * CACHE_LINE_BYTES);
             unpack_block(planes + part * VECTOR_BYTES, narrow, bases[part],
                          high + block * CPU_BLOCK_LINES * CPU_LINE_WEIGHTS + part * VECTOR_BYTES);
         }
@@ -67,7 +67,9 @@ KERNEL_INLINE void apply_patches(const uint8_t *patches, const uint8_t *end, uin
     }
 }
 
-KERNEL_INLINE open_tile open_next_tile(strip *rest, size_t prefetch_bytes, tile_space *space)
+/* `ahead` is the address to prefetch next. It moves on by as many bytes as are read, but always upwards, which memory
+ * serves a fifth faster than the order of the reads themselves. */
+KERNEL_INLINE open_tile open_next_tile(strip *rest, uintptr_t *ahead, tile_space *space)
 {
     cpu_tile tile = strip_take_tile(rest);
     if (__builtin_expect(!cpu_tile_is_regular(tile.rows, tile.cols), 0))
@@ -75,29 +77,23 @@ KERNEL_INLINE open_tile open_next_tile(strip *rest, size_t prefetch_bytes, tile_
     if (cpu_tile_mode(tile) == TILE_RAW)
         return (open_tile){tile.data, NULL, tile.cols};
     if (cpu_tile_mode(tile) == TILE_11_BIT)
-        unpack_codes(tile, true, prefetch_bytes, space->bytes);
+        unpack_codes(tile, true, *ahead, space->bytes);
     else
-        unpack_codes(tile, false, prefetch_bytes, space->bytes);
+        unpack_codes(tile, false, *ahead, space->bytes);
     const uint8_t *low = tile.data + cpu_tile_low_offset(tile);
+    *ahead += cpu_tile_low_offset(tile);
     apply_patches(tile.data + cpu_tile_patch_offset(tile), low, space->bytes);
     return (open_tile){low, space->bytes, tile.cols};
 }
 
-/* Fills pairs[which pair of the line's columns][part]. */
-KERNEL_INLINE void load_line(open_tile tile, bool raw, size_t line, size_t prefetch_bytes, words pairs[2][PARTS])
+/* One of a line's two pairs of columns. */
+KERNEL_INLINE void load_pair(open_tile tile, bool raw, size_t line, int pair, words out[PARTS])
 {
-    const uint8_t *data = tile.data + line * (raw ? 2 : 1) * CPU_LINE_WEIGHTS;
     UNROLLED
-    for (int pair = 0; pair < 2; pair++) {
-        if (raw || pair == 0)
-            prefetch(data, prefetch_bytes + pair * CACHE_LINE_BYTES);
-        UNROLLED
-        for (int part = 0; part < PARTS; part++) {
-            size_t at = part * VECTOR_BYTES;
-            pairs[pair][part] =
-                raw ? load(data + pair * CPU_LINE_WEIGHTS + at)
-                    : interleave((bytes)load(data + at), (bytes)load(tile.high + line * CPU_LINE_WEIGHTS + at), pair);
-        }
+    for (int part = 0; part < PARTS; part++) {
+        size_t at = line * CPU_LINE_WEIGHTS + part * VECTOR_BYTES;
+        out[part] = raw ? load(tile.data + at + (line + pair) * CPU_LINE_WEIGHTS)
+                        : interleave((bytes)load(tile.data + at), (bytes)load(tile.high + at), pair);
     }
 }
 

@@ -10,7 +10,11 @@
 
 /* Loop bounds must become constants, or the arrays of sums would not stay in registers. */
 #define KERNEL_INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 enum { LANES = VECTOR_BYTES / 4, PARTS = TILE_ROWS / LANES, CACHE_LINE_BYTES = 64 };
 
@@ -35,6 +39,18 @@ KERNEL_INLINE words load(const void *from)
     return value;
 }
 
+/* Hides where a pointer came from, so that it is addressed by constants. GCC would give each offset a register. */
+KERNEL_INLINE const void *opaque(const void *pointer)
+{
+    __asm__ volatile("" : "+r"(pointer));
+    return pointer;
+}
+
+KERNEL_INLINE void accumulate(floats *sum, floats a, floats b)
+{
+    *sum = multiply_add(a, b, *sum);
+}
+
 KERNEL_INLINE floats load_floats(const float *from)
 {
     return (floats)load(from);
@@ -56,10 +72,10 @@ KERNEL_INLINE floats choose(integers mask, floats if_set, floats otherwise)
     return (floats)((mask & (integers)if_set) | (~mask & (integers)otherwise));
 }
 
-/* The address need not be valid, which is why it is not formed as a pointer sum. */
-KERNEL_INLINE void prefetch(const void *from, size_t ahead_bytes)
+/* The address is a number, since it need not be valid. */
+KERNEL_INLINE void prefetch(uintptr_t address)
 {
-    __builtin_prefetch((const void *)((uintptr_t)from + ahead_bytes), 0, PREFETCH_LOCALITY);
+    __builtin_prefetch((const void *)address, 0, PREFETCH_LOCALITY);
 }
 
 /* Within two units in the last place. It gives 0 below -80, so that products with it are seldom subnormal and slow. */

@@ -70,14 +70,20 @@ static size_t kv_bytes(const plan *forward, size_t tokens)
     return bytes;
 }
 
-static furl_status refuse(const budget *self, size_t enough_bytes, furl_error *error)
+static const char *other_remedy(const budget *self, size_t model_bytes)
 {
-    size_t enough_mib = divide_up(enough_bytes, MIB);
+    if (model_bytes < self->device->info.free_bytes)
+        return "a shorter --context";
+    return self->weights == WEIGHTS_BF16 ? "packed weights" : "a smaller model";
+}
+
+/* `model_bytes` is for weights and scratch. A back end may take more scratch when it is given more memory, so the size
+ * that is named leaves a margin. */
+static furl_status refuse(const budget *self, size_t model_bytes, size_t context_bytes, furl_error *error)
+{
+    size_t enough_mib = divide_up(model_bytes + context_bytes + context_bytes / 2, MIB);
     double free_mib = (double)self->device->info.free_bytes / MIB;
-    const char *other_way = self->weights == WEIGHTS_BF16 ? "packed weights"
-                            : kv_bytes(&self->model->forward, self->least_context) > enough_bytes / 16
-                                ? "a shorter --context"
-                                : "a smaller model";
+    const char *other_way = other_remedy(self, model_bytes);
     if (self->asked_bytes > 0 && self->asked_bytes <= self->device->info.free_bytes)
         return fail(error, FURL_OUT_OF_MEMORY,
                     "the memory budget of %.1f MiB is too small for the model and %u tokens of context; "
@@ -89,11 +95,14 @@ static furl_status refuse(const budget *self, size_t enough_bytes, furl_error *e
                 self->device->info.name, free_mib, enough_mib, self->least_context, other_way);
 }
 
-static size_t estimate_enough_bytes(const budget *self)
+static size_t estimate_model_bytes(const budget *self)
 {
-    const plan *forward = &self->model->forward;
-    return estimate_weight_bytes(self) + estimate_scratch_bytes(forward) +
-           kv_bytes(forward, round_up(self->least_context, MOST_PAGE_TOKENS));
+    return estimate_weight_bytes(self) + estimate_scratch_bytes(&self->model->forward);
+}
+
+static size_t estimate_context_bytes(const budget *self)
+{
+    return kv_bytes(&self->model->forward, round_up(self->least_context, MOST_PAGE_TOKENS));
 }
 
 furl_status budget_check_early(const budget *self, furl_error *error)
@@ -101,14 +110,16 @@ furl_status budget_check_early(const budget *self, furl_error *error)
     const plan *forward = &self->model->forward;
     size_t bits = self->weights == WEIGHTS_PACKED ? LEAST_PACKED_BITS : 16;
     size_t least_bytes = plan_parameter_count(forward) / 8 * bits + kv_bytes(forward, self->least_context);
-    return least_bytes <= self->device->info.free_bytes ? FURL_OK : refuse(self, estimate_enough_bytes(self), error);
+    if (least_bytes <= self->device->info.free_bytes)
+        return FURL_OK;
+    return refuse(self, estimate_model_bytes(self), estimate_context_bytes(self), error);
 }
 
 void budget_explain_failed_load(const budget *self, furl_error *error)
 {
-    size_t enough_bytes = estimate_enough_bytes(self);
-    if (enough_bytes > self->device->info.free_bytes)
-        (void)refuse(self, enough_bytes, error);
+    size_t model_bytes = estimate_model_bytes(self);
+    if (model_bytes > self->device->info.free_bytes)
+        (void)refuse(self, model_bytes, estimate_context_bytes(self), error);
 }
 
 size_t budget_page_bytes(const backend_info *info, const plan *forward)
@@ -124,9 +135,9 @@ furl_status budget_count_pages(const budget *self, uint32_t *page_count, furl_er
     const backend_info *info = &self->device->info;
     size_t page_bytes = max_size(budget_page_bytes(info, &self->model->forward), 1);
     size_t used_bytes = info->weight_bytes + info->scratch_bytes;
-    size_t enough_bytes = used_bytes + divide_up(self->least_context, info->page_tokens) * page_bytes;
-    if (enough_bytes > info->free_bytes)
-        return refuse(self, enough_bytes, error);
+    size_t context_bytes = divide_up(self->least_context, info->page_tokens) * page_bytes;
+    if (used_bytes + context_bytes > info->free_bytes)
+        return refuse(self, used_bytes, context_bytes, error);
     *page_count = (uint32_t)min_size((info->free_bytes - used_bytes) / page_bytes, UINT32_MAX / 2);
     return FURL_OK;
 }

@@ -228,7 +228,7 @@ static void a_default_context_shrinks_to_fit_and_a_stated_one_is_refused(void **
     assert_int_equal(host->context, 600);
     engine_close(host);
     options.backend.context = 1024;
-    assert_fails(engine_open(model, &options, &host, &error), &error, FURL_OUT_OF_MEMORY, "use --memory 17MiB");
+    assert_fails(engine_open(model, &options, &host, &error), &error, FURL_OUT_OF_MEMORY, "use --memory 25MiB");
 }
 
 static void a_measured_batch_reads_every_prompt_and_then_decodes_in_step(void **state)

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "api/handles.h"
 #include "cli/console.h"
+#include "engine/api/handles.h"
 #include "engine/locate.h"
 
 static bool read_device(const char *text, void *target)

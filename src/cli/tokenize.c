@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/handles.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "engine/api/handles.h"
 
 static furl_status encode(const furl_tokenizer *vocabulary, const buffer *text, uint32_t flags, furl_error *error)
 {

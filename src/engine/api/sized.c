@@ -1,4 +1,4 @@
-#include "api/sized.h"
+#include "engine/api/sized.h"
 
 #include <string.h>
 

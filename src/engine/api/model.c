@@ -1,8 +1,8 @@
 /* bitfurl.h's models. */
 #include <stdlib.h>
 
-#include "api/handles.h"
-#include "api/sized.h"
+#include "engine/api/handles.h"
+#include "engine/api/sized.h"
 #include "engine/locate.h"
 #include "engine/step.h"
 

@@ -1,6 +1,6 @@
 /* What lies behind bitfurl.h's handles. */
-#ifndef FURL_API_HANDLES_H
-#define FURL_API_HANDLES_H
+#ifndef FURL_ENGINE_API_HANDLES_H
+#define FURL_ENGINE_API_HANDLES_H
 
 #include "bitfurl.h"
 #include "engine/engine.h"

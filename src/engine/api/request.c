@@ -1,8 +1,8 @@
 /* bitfurl.h's requests: the engine's tokens, given out one at a time with their text. */
 #include <stdlib.h>
 
-#include "api/handles.h"
-#include "api/sized.h"
+#include "engine/api/handles.h"
+#include "engine/api/sized.h"
 #include "engine/step.h"
 
 #define FIRST_OPTIONS_SIZE SIZE_THROUGH(furl_request_options, flags)

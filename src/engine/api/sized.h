@@ -1,6 +1,6 @@
 /* Copying the public structs that begin with their size, whichever release's header the caller was built with. */
-#ifndef FURL_API_SIZED_H
-#define FURL_API_SIZED_H
+#ifndef FURL_ENGINE_API_SIZED_H
+#define FURL_ENGINE_API_SIZED_H
 
 #include <stddef.h>
 

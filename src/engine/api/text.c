@@ -1,8 +1,8 @@
 /* bitfurl.h's tokenizer and chat template. */
 #include <stdlib.h>
 
-#include "api/handles.h"
 #include "base/json.h"
+#include "engine/api/handles.h"
 #include "engine/locate.h"
 #include "text/chat_template.h"
 

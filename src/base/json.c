@@ -66,7 +66,8 @@ furl_status json_parse(const char *text, size_t length, const char *name, json_t
     }
     if (*out)
         return FURL_OK;
-    if (json_error_code(&problem) == json_error_out_of_memory)
+    /* Jansson leaves no message when most of its allocations fail. */
+    if (problem.text[0] == '\0' || json_error_code(&problem) == json_error_out_of_memory)
         return fail_memory(error, name);
     return fail(error, FURL_BAD_FILE, "%s is not valid JSON: line %d, column %d: %s", name, problem.line,
                 problem.column, problem.text);

@@ -33,12 +33,19 @@ def randomize(name: str, parameter: Any) -> None:
         parameter.mul_(torch.where(torch.rand_like(parameter) < 0.02, 2.0**-12, 1.0))
 
 
+def spelled_for_any_version(fields: dict[str, Any]) -> dict[str, Any]:
+    """Transformers 4 would save rope_parameters without obeying it, and 5 reads the older spelling too."""
+    others = dict(fields)
+    rope = dict(others.pop("rope_parameters", {}))
+    return {**others, "rope_theta": rope.pop("rope_theta"), "rope_scaling": rope} if rope else others
+
+
 def save_random_model(
     folder: Path, fields: dict[str, Any], seed: int, device: str = "cpu", max_shard_size: str = "5GB"
 ) -> None:
     """`fields` are those of config.json, model_type among them."""
     torch.manual_seed(seed)
-    config = AutoConfig.for_model(**{"max_position_embeddings": 512, **fields})
+    config = AutoConfig.for_model(**{"max_position_embeddings": 512, **spelled_for_any_version(fields)})
     with torch.device(device), torch.no_grad():
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         for name, parameter in model.named_parameters():

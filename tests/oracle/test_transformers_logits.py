@@ -6,7 +6,14 @@ We sample, so that the text does not fall into a loop, and Transformers is then 
 import random
 
 import pytest
-from support.logits import CUDA_TARGETS, TARGETS, assert_as_close_as_bf16, generate_both_ways, skip_without_gpu
+from support.logits import (
+    CUDA_TARGETS,
+    TARGETS,
+    assert_as_close_as_bf16,
+    generate,
+    generate_both_ways,
+    skip_without_gpu,
+)
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
@@ -63,8 +70,8 @@ def random_prompt(reference, length):
     return random.Random(length).choices(range(reference.exact.config.vocab_size), k=length)
 
 
-def check(binary, folder, reference, target, prompt):
-    ours = generate_both_ways(binary, folder, target, prompt, POSITIONS, temperature=1)
+def check(binary, folder, reference, target, prompt, run=generate_both_ways):
+    ours = run(binary, folder, target, prompt, POSITIONS, temperature=1)
     assert_as_close_as_bf16(ours.logits, *reference.logits(prompt, ours.tokens))
 
 
@@ -110,7 +117,8 @@ def test_the_real_model(binary, real_model, real_reference, target):
         prompt = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(text).ids
     else:
         prompt = random_prompt(real_reference, 21)
-    check(binary, real_model, real_reference, target, prompt)
+    # The scalar back end takes minutes here, so only the smaller models compare its two kinds of weights.
+    check(binary, real_model, real_reference, target, prompt, generate if target == "ref" else generate_both_ways)
 
 
 @pytest.mark.parametrize("target", CUDA_TARGETS)

@@ -4,7 +4,7 @@ OBJCOPY ?= objcopy
 
 # Reports follow frame pointers. Switching stacks by hand cannot keep a shadow stack in step.
 EMULATOR_FLAGS := -std=c++17 -Itests/emulator/include -Iinclude -Isrc -Itests -fPIE -pthread -ffp-contract=off \
-	-fno-strict-aliasing -fno-omit-frame-pointer -fcf-protection=none -Wall -Wextra $(WERROR)
+	-fno-strict-aliasing -fno-omit-frame-pointer -fno-optimize-sibling-calls -fcf-protection=none -Wall -Wextra $(WERROR)
 # A card faults on a misaligned access, and the host would not.
 EMULATED_CHECKS := -fsanitize=alignment,bounds,shift-exponent -fno-sanitize-recover=all
 EMULATED_KERNEL_FLAGS := -x c++ -include cuda_builtins.h $(EMULATED_CHECKS) -fno-exceptions -Wno-unknown-pragmas \
@@ -44,7 +44,8 @@ $(EMULATED)/test_conformance: $(BUILD)/tests/backend/test_conformance.o $(filter
 	$(link_emulated)
 
 $(EMULATED)/test_instructions: $(call emulated_kernels,tests/emulator/test_instructions.cu)
-$(EMULATED)/test_instructions: $(EMULATOR_OBJECTS) $(BUILD)/tests/support.a $(BUILD)/src/base/error.o
+$(EMULATED)/test_faults: $(EMULATED)/tests/emulator/test_faults.hopper.o
+$(EMULATED)/test_instructions $(EMULATED)/test_faults: $(EMULATOR_OBJECTS) $(BUILD)/tests/support.a $(BUILD)/src/base/error.o
 	$(link_emulated)
 
 .PHONY: test-emulated

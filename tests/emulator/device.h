@@ -37,15 +37,6 @@ namespace emulator
 // For a breach of gpu.h's rules that no call could report.
 [[noreturn]] void misuse(const std::string &message);
 
-// Counts since the program started, by which a test tells which path ran.
-struct launch_counts {
-    std::atomic<uint64_t> together;
-    std::atomic<uint64_t> refused;
-    std::atomic<uint64_t> replays;
-};
-
-extern launch_counts counts;
-
 } // namespace emulator
 
 #endif

@@ -61,8 +61,6 @@ furl_status stream_status(gpu *device, furl_error *error)
 
 } // namespace
 
-launch_counts emulator::counts;
-
 const kernel *emulator::register_kernel(const kernel &entry)
 {
     return known_kernels().emplace_back(std::make_unique<kernel>(entry)).get();
@@ -84,6 +82,7 @@ void gpu::submit(const operation &work)
 
 furl_status gpu_open(int index, size_t budget_bytes, gpu **out, furl_error *error)
 {
+    *out = nullptr;
     settings options;
     if (const furl_status status = settings_read(options, error))
         return status;
@@ -134,7 +133,6 @@ bool gpu_run_together(gpu *device, const gpu_launch *launch)
     const bool fits =
         device->options.cooperative &&
         request->blocks <= device->facts.multiprocessors * blocks_per_multiprocessor(device->options, *request);
-    (fits ? counts.together : counts.refused)++;
     if (fits)
         device->submit({request, {}});
     return fits;
@@ -149,6 +147,7 @@ void gpu_record_begin(gpu *device)
 
 furl_status gpu_record_end(gpu *device, gpu_graph **out, furl_error *error)
 {
+    *out = nullptr;
     std::unique_ptr<gpu_graph> graph = std::move(device->recording);
     if (!graph)
         misuse("no graph is being recorded");
@@ -161,7 +160,6 @@ furl_status gpu_record_end(gpu *device, gpu_graph **out, furl_error *error)
 
 void gpu_replay(gpu *device, gpu_graph *graph)
 {
-    counts.replays++;
     device->submit({nullptr, [] {}}); // a graph's first kernel overlaps nothing
     for (const operation &work : graph->operations)
         device->submit(work);
@@ -183,9 +181,7 @@ furl_status gpu_poll(gpu *device, bool *idle, furl_error *error)
 {
     if (device->recording)
         misuse("the stream was polled while a graph was being recorded");
-    *idle = device->queue.is_idle();
-    if (!*idle)
-        std::this_thread::yield(); // the "card" needs a core too
+    *idle = device->queue.wait_briefly();
     return stream_status(device, error);
 }
 

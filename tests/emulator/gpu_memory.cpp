@@ -49,8 +49,10 @@ furl_status gpu_claim(gpu *device, size_t bytes, const char *what, furl_error *e
 {
     const size_t left_bytes = device->facts.limit_bytes - device->used_bytes;
     if (bytes > left_bytes)
-        return fail(error, FURL_OUT_OF_MEMORY, "out of GPU memory for %s: it needs %zu bytes, and %zu are left", what,
-                    bytes, left_bytes);
+        return fail(
+            error, FURL_OUT_OF_MEMORY,
+            "out of GPU memory for %s: it needs %zu bytes, and %zu are left; raise --memory or FURL_EMULATED_MIB", what,
+            bytes, left_bytes);
     device->used_bytes += bytes;
     return FURL_OK;
 }
@@ -68,6 +70,7 @@ size_t gpu_used_bytes(const gpu *device)
 
 furl_status gpu_allocate(gpu *device, size_t bytes, const char *what, void *out, furl_error *error)
 {
+    memset(out, 0, sizeof(void *));
     if (const furl_status status = gpu_claim(device, bytes, what, error))
         return status;
     const furl_status status = allocate(device, bytes, memory_kind::DEVICE, what, out, error);
@@ -84,6 +87,7 @@ void gpu_free(gpu *device, void *memory)
 
 furl_status gpu_allocate_host(gpu *device, size_t bytes, const char *what, void *out, furl_error *error)
 {
+    memset(out, 0, sizeof(void *));
     return allocate(device, bytes, memory_kind::PINNED, what, out, error);
 }
 
@@ -94,6 +98,7 @@ void gpu_free_host(gpu *device, void *memory)
 
 furl_status gpu_region_open(gpu *device, size_t capacity_bytes, gpu_region *out, furl_error *error)
 {
+    *out = {};
     auto entry = std::make_unique<allocation>(whole_granules(capacity_bytes), memory_kind::DEVICE, "a region");
     if (!entry->memory.start)
         return fail_memory(error, "a range of addresses");

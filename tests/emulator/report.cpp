@@ -21,7 +21,7 @@ constexpr size_t MAX_REPORTED_GROUPS = 40;
 struct group {
     const block *home;
     std::string wait;
-    std::vector<uintptr_t> callers;
+    std::string place;
     std::vector<uint32_t> threads;
 };
 
@@ -53,11 +53,16 @@ std::string describe_wait(const thread &one)
     return "can run";
 }
 
-void add_to_groups(std::vector<group> &groups, const thread &one)
+using place_cache = std::map<std::vector<uintptr_t>, std::string>;
+
+void add_to_groups(std::vector<group> &groups, place_cache &places, const thread &one)
 {
-    group fresh{one.team->home, describe_wait(one), find_callers(one.context, one.frame), {}};
+    const auto [known, is_new] = places.try_emplace(find_callers(one.context, one.frame));
+    if (is_new)
+        known->second = describe_callers(known->first);
+    group fresh{one.team->home, describe_wait(one), known->second, {}};
     auto found = std::find_if(groups.begin(), groups.end(), [&](const group &other) {
-        return other.home == fresh.home && other.wait == fresh.wait && other.callers == fresh.callers;
+        return other.home == fresh.home && other.wait == fresh.wait && other.place == fresh.place;
     });
     if (found == groups.end())
         found = groups.insert(found, std::move(fresh));
@@ -67,11 +72,12 @@ void add_to_groups(std::vector<group> &groups, const thread &one)
 std::vector<group> group_threads(const machine &card)
 {
     std::vector<group> groups;
+    place_cache places;
     for (const auto &home : card.resident)
         for (const auto &team : home->warps)
             for_lanes(team->live, [&](uint32_t lane) {
                 if (&team->lanes[lane] != running && groups.size() < MAX_REPORTED_GROUPS)
-                    add_to_groups(groups, team->lanes[lane]);
+                    add_to_groups(groups, places, team->lanes[lane]);
             });
     return groups;
 }
@@ -89,14 +95,11 @@ std::string describe_group(const group &some)
     return describe_block(*some.home) + ": threads " + ranges + " " + some.wait;
 }
 
-void print_threads(const machine &card)
+void print_failure(const machine &card, const std::string &headline, const std::vector<group> &groups)
 {
-    std::map<std::vector<uintptr_t>, std::string> places;
-    for (const group &some : group_threads(card)) {
-        if (!places.count(some.callers))
-            places[some.callers] = describe_callers(some.callers);
-        fprintf(stderr, "  %s\n      %s\n", describe_group(some).c_str(), places[some.callers].c_str());
-    }
+    fprintf(stderr, "emulated GPU, seed %" PRIu64 ": %s\n", card.options.seed, headline.c_str());
+    for (const group &some : groups)
+        fprintf(stderr, "  %s [%s]\n", describe_group(some).c_str(), some.place.c_str());
 }
 
 [[noreturn]] void fail_thread(const char *problem, uintptr_t address, const void *frame)
@@ -138,6 +141,9 @@ std::string kernel_name(const kernel &code)
 {
     const char *equals = strstr(code.signature, "= ");
     const char *name = equals ? equals + 2 : code.signature;
+    const char *scope_end = strstr(name, "::");
+    if (scope_end && strchr("{(", *name)) // an unnamed namespace, as GCC and Clang write it
+        name = scope_end + 2;
     return std::string(name, strcspn(name, ";]"));
 }
 
@@ -159,20 +165,21 @@ void record_failure(machine &card, const std::string &message)
     if (!card.failure.empty())
         return;
     card.failure = message;
-    if (card.options.quiet)
-        return;
-    fprintf(stderr, "emulated GPU, seed %" PRIu64 ": %s\n", card.options.seed, message.c_str());
-    print_threads(card);
+    if (!card.options.quiet)
+        print_failure(card, message, group_threads(card));
 }
 
 void record_deadlock(machine &card)
 {
     constexpr size_t QUOTED_GROUPS = 4;
-    std::string message = "deadlock";
+    if (!card.failure.empty())
+        return;
     const std::vector<group> groups = group_threads(card);
+    card.failure = "deadlock";
     for (size_t n = 0; n < std::min(groups.size(), QUOTED_GROUPS); n++)
-        message += (n ? "; " : ": ") + describe_group(groups[n]);
-    record_failure(card, message);
+        card.failure += (n ? "; " : ": ") + describe_group(groups[n]);
+    if (!card.options.quiet)
+        print_failure(card, "deadlock", groups);
 }
 
 void fault(const char *format, ...)

@@ -8,6 +8,7 @@ namespace emulator
 // Work starts when the host asks after it, or once this has passed. So what is queued together runs together, whatever
 // the host's timing, and a host that reads a result without waiting finds it missing.
 constexpr std::chrono::milliseconds START_DELAY{20};
+constexpr std::chrono::milliseconds POLL_PAUSE{2};
 
 stream::stream(const settings &options, const address_space &memory)
     : card(options, memory), worker(&stream::work, this)
@@ -33,20 +34,29 @@ void stream::push(const std::vector<operation> &operations)
     queue.insert(queue.end(), operations.begin(), operations.end());
 }
 
-bool stream::is_idle()
+bool stream::is_idle() const
 {
-    const std::lock_guard<std::mutex> held(lock);
+    return queue.empty() && !is_busy;
+}
+
+void stream::hurry()
+{
     if (!queue.empty() && !std::exchange(is_awaited, true))
         changed.notify_all();
-    return queue.empty() && !is_busy;
 }
 
 void stream::wait()
 {
-    if (is_idle())
-        return;
     std::unique_lock<std::mutex> held(lock);
-    changed.wait(held, [&] { return queue.empty() && !is_busy; });
+    hurry();
+    changed.wait(held, [&] { return is_idle(); });
+}
+
+bool stream::wait_briefly()
+{
+    std::unique_lock<std::mutex> held(lock);
+    hurry();
+    return changed.wait_for(held, POLL_PAUSE, [&] { return is_idle(); });
 }
 
 void stream::set_failure(const std::string &message)

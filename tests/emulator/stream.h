@@ -23,14 +23,18 @@ class stream
     ~stream();
 
     void push(const std::vector<operation> &operations);
-    bool is_idle();
     void wait();
+
+    // Returns whether it is idle. The pause keeps a polling host from taking the core that the stream needs.
+    bool wait_briefly();
 
     // The first failure stays, and nothing runs after it.
     void set_failure(const std::string &message);
     std::string failure();
 
   private:
+    bool is_idle() const;
+    void hurry();
     void work();
     void perform(const std::vector<operation> &batch);
 

@@ -54,7 +54,7 @@ def check_agreement(bitfurl, folder, oracle, text):
 def test_a_real_tokenizer_agrees_on_a_megabyte(bitfurl, real_folder):
     oracle = tokenizers.Tokenizer.from_file(str(real_folder / "tokenizer.json"))
     added = [token.content for token in oracle.get_added_tokens_decoder().values()]
-    text = mixed_text(random.Random(1), 140_000, added[:200])
+    text = mixed_text(random.Random(1), 160_000, added[:200])
     text += "".join(run * 5000 for run in [" ", "a", "\n", "你", "7", "\u0301\u0323", "=-"])
     assert len(text.encode()) > 1_000_000
     check_agreement(bitfurl, real_folder, oracle, text)

@@ -9,10 +9,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 Json = dict[str, Any]
 
 PROSE = "The quick brown fox doesn't jump; it's THEY'LL we'Ve I'd the other thing, and then there were 1234567 of them."
+SCRIPTS = "naïve Straße İstanbul ΟΔΟΣ привет שָׁלוֹם مَرْحَبًا हिन्दी ภาษาไทย 你好，世界。 こんにちはカタカナ 한국어 ǅ ſ 'ſ"
+SYMBOLS = "ﬁ ² ½ Ⅷ ٣٤٥ １２ Ⓐ Å ﷺ ▁ ▁▁x Ġ <0x41> 3.14159 0x7fff $9,999 a_b --- ... ?! «a» https://a.example/b?c=d"
 FRAGMENTS = [
-    *PROSE.split(),
-    *"naïve Straße İstanbul ΟΔΟΣ привет שָׁלוֹם مَرْحَبًا हिन्दी ภาษาไทย 你好，世界。 こんにちはカタカナ 한국어 ǅ ſ 'ſ".split(),
-    *"ﬁ ² ½ Ⅷ ٣٤٥ １２ Ⓐ Å ﷺ ▁ ▁▁x Ġ <0x41> 3.14159 0x7fff $9,999 a_b --- ... ?! «a» https://a.example/b?c=d".split(),
+    *f"{PROSE} {SCRIPTS} {SYMBOLS}".split(),
     *["😀", "👩\u200d👩\u200d👧", "🇯🇵", "❤\ufe0f", "👍🏽", "\U0010ffff", "\ue000", "\ufffd", "\ufeff", "\xad"],
     *["e\u0301", "a\u0301\u0323\u0328", "\u0301", "\u1112\u1161\u11ab", "가\u11a7", "\u0958", "\u0344", "\u0f73"],
     *["for (int i = 0; i < n; i++) {\n\t\tx[i] += 1;\r\n}", "def f(x):\n    return x**2\n\n\n", '{"a": [1, null]}'],

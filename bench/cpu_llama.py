@@ -1,0 +1,116 @@
+"""llama.cpp's side of bench/cpu.py, through llama-cpp-python. Each timing is a process of its own, and prints JSON."""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import gguf
+import llama_cpp
+import numpy as np
+
+LOAD_COPIED, LOAD_MAPPED = 0, 1  # llama_load_mode
+
+
+def matrix_shapes(shape: dict[str, Any]) -> dict[str, tuple[int, int]]:
+    width, inner = shape["hidden_size"], shape["intermediate_size"]
+    queries = shape["num_attention_heads"] * shape["head_dim"]
+    keys = shape["num_key_value_heads"] * shape["head_dim"]
+    layer = {
+        "attn_q": (queries, width),
+        "attn_k": (keys, width),
+        "attn_v": (keys, width),
+        "attn_output": (width, queries),
+        "ffn_gate": (inner, width),
+        "ffn_up": (inner, width),
+        "ffn_down": (width, inner),
+    }
+    ends = ["token_embd"] if shape["tie_word_embeddings"] else ["token_embd", "output"]
+    return dict.fromkeys(ends, (shape["vocab_size"], width)) | {
+        f"blk.{i}.{name}": size for i in range(shape["num_hidden_layers"]) for name, size in layer.items()
+    }
+
+
+def write_model(shape: dict[str, Any], path: Path) -> None:
+    """A Llama of that shape in BF16. Its speed does not depend on the values, so all matrices share one random run."""
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(shape["max_position_embeddings"])
+    writer.add_vocab_size(shape["vocab_size"])
+    writer.add_embedding_length(shape["hidden_size"])
+    writer.add_feed_forward_length(shape["intermediate_size"])
+    writer.add_block_count(shape["num_hidden_layers"])
+    writer.add_head_count(shape["num_attention_heads"])
+    writer.add_head_count_kv(shape["num_key_value_heads"])
+    writer.add_key_length(shape["head_dim"])
+    writer.add_value_length(shape["head_dim"])
+    writer.add_rope_dimension_count(shape["head_dim"])
+    writer.add_rope_freq_base(shape["rope_theta"])
+    writer.add_layer_norm_rms_eps(shape["rms_norm_eps"])
+    writer.add_tokenizer_model("none")
+
+    matrices = matrix_shapes(shape)
+    floats = np.random.default_rng(0).standard_normal(1_000_003, dtype=np.float32) * np.float32(0.02)
+    values = np.resize((floats.view(np.uint32) >> 16).astype(np.uint16), max(r * c for r, c in matrices.values()))
+    for name, (rows, cols) in matrices.items():
+        weights = values[: rows * cols].reshape(rows, cols)
+        writer.add_tensor(f"{name}.weight", weights, raw_dtype=gguf.GGMLQuantizationType.BF16)
+    norms = [f"blk.{i}.{kind}_norm" for i in range(shape["num_hidden_layers"]) for kind in ("attn", "ffn")]
+    for name in [*norms, "output_norm"]:
+        writer.add_tensor(f"{name}.weight", np.ones(shape["hidden_size"], np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def time_tokens(context: Any, count: int) -> float:
+    """The seconds for one batch, with logits for its last token."""
+    tokens = (llama_cpp.llama_token * count)(*range(100, 100 + count))
+    start = time.perf_counter()
+    if llama_cpp.llama_decode(context, llama_cpp.llama_batch_get_one(tokens, count)) != 0:
+        sys.exit("llama_decode failed")
+    llama_cpp.llama_synchronize(context)
+    return time.perf_counter() - start
+
+
+def time_model(flags: argparse.Namespace) -> dict[str, float]:
+    llama_cpp.llama_backend_init()
+    loading = llama_cpp.llama_model_default_params()
+    loading.load_mode = LOAD_MAPPED if flags.mapped else LOAD_COPIED
+    model = llama_cpp.llama_model_load_from_file(bytes(flags.gguf), loading)
+    settings = llama_cpp.llama_context_default_params()
+    settings.n_ctx = flags.prompt + flags.steps + 1
+    settings.n_threads = settings.n_threads_batch = flags.threads
+    settings.flash_attn_type = int(flags.flash)
+    context = model and llama_cpp.llama_init_from_model(model, settings)
+    if not context:
+        sys.exit(f"llama.cpp cannot load {flags.gguf}")
+    for count in (min(flags.prompt, 32), 1):
+        time_tokens(context, count)
+    llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(context), True)
+    prefill = time_tokens(context, flags.prompt)
+    decode = sum(time_tokens(context, 1) for _ in range(flags.steps))
+    return {"prefill_tokens_per_s": flags.prompt / prefill, "decode_ms_per_step": 1e3 * decode / max(flags.steps, 1)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gguf", type=Path)
+    parser.add_argument("--write", type=Path, metavar="SHAPE", help="write the model, and time nothing")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--prompt", type=int, default=64)
+    parser.add_argument("-n", dest="steps", type=int, default=0)
+    parser.add_argument("--flash", action="store_true", help="use flash attention")
+    parser.add_argument("--mapped", action="store_true", help="map the file, where otherwise it is copied")
+    flags = parser.parse_args()
+    if flags.write:
+        write_model(json.loads(flags.write.read_text()), flags.gguf)
+        print(json.dumps({"version": llama_cpp.__version__, "build": llama_cpp.llama_print_system_info().decode()}))
+    else:
+        print(json.dumps(time_model(flags)))
+
+
+if __name__ == "__main__":
+    main()

@@ -9,6 +9,13 @@
 bool host_has_avx2(void);
 bool host_has_avx512(void);
 
+/* Compiles a function, and all that it calls, for where host_has_avx2 holds. */
+#ifdef __x86_64__
+#define FOR_AVX2 __attribute__((target("avx2,fma,bmi,bmi2,popcnt"), flatten))
+#else
+#define FOR_AVX2
+#endif
+
 void host_processor_name(char *out, size_t capacity);
 
 /* The affinity mask's cores, or fewer under a cgroup's quota. At least 1. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/host.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tiles are little-endian");
 
@@ -65,6 +66,12 @@ static void encode_ragged(tile_view source, const tile_choice *choice, cpu_tile 
 
 typedef uint32_t four_pairs __attribute__((vector_size(16)));
 
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(first, second, ...) __builtin_shuffle(first, second, (four_pairs){__VA_ARGS__})
+#endif
+
 /* Turns four rows of four column pairs into four pairs of four rows, which go to out[0], out[near], out[far] and
  * out[far + near]. */
 static inline void transpose_pairs(const uint16_t *from, size_t stride, uint8_t *out, size_t near, size_t far)
@@ -77,14 +84,14 @@ static inline void transpose_pairs(const uint16_t *from, size_t stride, uint8_t 
     memcpy(&b, from + stride, sizeof b);
     memcpy(&c, from + 2 * stride, sizeof c);
     memcpy(&d, from + 3 * stride, sizeof d);
-    four_pairs ab_low = {a[0], b[0], a[1], b[1]};
-    four_pairs ab_high = {a[2], b[2], a[3], b[3]};
-    four_pairs cd_low = {c[0], d[0], c[1], d[1]};
-    four_pairs cd_high = {c[2], d[2], c[3], d[3]};
-    a = (four_pairs){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
-    b = (four_pairs){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
-    c = (four_pairs){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
-    d = (four_pairs){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+    four_pairs ab_low = SHUFFLE(a, b, 0, 4, 1, 5);
+    four_pairs ab_high = SHUFFLE(a, b, 2, 6, 3, 7);
+    four_pairs cd_low = SHUFFLE(c, d, 0, 4, 1, 5);
+    four_pairs cd_high = SHUFFLE(c, d, 2, 6, 3, 7);
+    a = SHUFFLE(ab_low, cd_low, 0, 1, 4, 5);
+    b = SHUFFLE(ab_low, cd_low, 2, 3, 6, 7);
+    c = SHUFFLE(ab_high, cd_high, 0, 1, 4, 5);
+    d = SHUFFLE(ab_high, cd_high, 2, 3, 6, 7);
     memcpy(out, &a, sizeof a);
     memcpy(out + near, &b, sizeof b);
     memcpy(out + far, &c, sizeof c);
@@ -94,8 +101,9 @@ static inline void transpose_pairs(const uint16_t *from, size_t stride, uint8_t 
 /* Writes a regular tile's weights whole, in order of position. */
 static void arrange(tile_view source, bool raw, uint8_t *out)
 {
-    for (size_t col = 0; col < source.cols; col += 8)
-        for (size_t row = 0; row < TILE_ROWS; row += 4)
+    /* Rows go outermost, since sixteen that lie a power of two apart would not fit in one set of the cache. */
+    for (size_t row = 0; row < TILE_ROWS; row += 4)
+        for (size_t col = 0; col < source.cols; col += 8)
             transpose_pairs(source.weights + row * source.stride + col, source.stride,
                             out + col * TILE_ROWS * 2 + row * (raw ? 4 : 8), raw ? LINE : 16, 2 * (size_t)LINE);
 }
@@ -187,6 +195,11 @@ static void encode_regular(tile_view source, const tile_choice *choice, cpu_tile
     }
 }
 
+FOR_AVX2 static void encode_regular_avx2(tile_view source, const tile_choice *choice, cpu_tile tile, uint8_t *out)
+{
+    encode_regular(source, choice, tile, out);
+}
+
 cpu_tile cpu_tile_encode(tile_view source, const tile_choice *choice, uint8_t *out)
 {
     cpu_tile tile = cpu_tile_measure(source, choice);
@@ -194,7 +207,12 @@ cpu_tile cpu_tile_encode(tile_view source, const tile_choice *choice, uint8_t *o
     bool regular = cpu_tile_is_regular(tile.rows, tile.cols);
     if (choice->mode != TILE_RAW) {
         memcpy(out, choice->base, tile.rows);
-        (regular ? encode_regular : encode_ragged)(source, choice, tile, out);
+        if (!regular)
+            encode_ragged(source, choice, tile, out);
+        else if (host_has_avx2())
+            encode_regular_avx2(source, choice, tile, out);
+        else
+            encode_regular(source, choice, tile, out);
     } else if (regular) {
         arrange(source, true, out);
     } else {

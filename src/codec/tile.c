@@ -4,9 +4,11 @@
 
 #include <string.h>
 
+#include "base/host.h"
+
 /* A row's magnitudes plus one. 0 is a column past the edge. */
 typedef struct {
-    _Alignas(16) uint8_t of[TILE_COLS];
+    _Alignas(32) uint8_t of[TILE_COLS];
 } levels;
 
 static void read_levels(const uint16_t *restrict weights, uint32_t cols, levels *restrict row)
@@ -16,6 +18,7 @@ static void read_levels(const uint16_t *restrict weights, uint32_t cols, levels 
         memset(padded, 0, sizeof padded);
         weights = memcpy(padded, weights, cols * sizeof *weights);
     }
+#pragma GCC unroll 4
     for (int c = 0; c < TILE_COLS; c++)
         row->of[c] = (uint8_t)((weights[c] >> 8 & 127) + 1);
     if (cols < TILE_COLS)
@@ -26,6 +29,7 @@ static uint8_t highest_below(const levels *row, uint8_t limit)
 {
     /* Subtracting the limit wraps the levels below it to the top of the byte. */
     uint8_t highest = 0;
+#pragma GCC unroll 4
     for (int c = 0; c < TILE_COLS; c++) {
         uint8_t wrapped = (uint8_t)(row->of[c] - limit);
         highest = wrapped > highest ? wrapped : highest;
@@ -36,6 +40,7 @@ static uint8_t highest_below(const levels *row, uint8_t limit)
 static uint8_t count_within(const levels *row, uint8_t first, uint8_t width)
 {
     uint8_t count = 0;
+#pragma GCC unroll 4
     for (int c = 0; c < TILE_COLS; c++)
         count += (uint8_t)(row->of[c] - first) < width;
     return count;
@@ -59,7 +64,7 @@ static uint32_t choose_window(const levels *row, uint32_t cols, uint8_t width, u
     return cols - best;
 }
 
-tile_choice tile_choose_in_mode(tile_view tile, tile_mode mode)
+static tile_choice choose_windows(tile_view tile, tile_mode mode)
 {
     tile_choice choice = {.mode = mode};
     for (uint32_t r = 0; mode != TILE_RAW && r < tile.rows; r++) {
@@ -68,6 +73,16 @@ tile_choice tile_choose_in_mode(tile_view tile, tile_mode mode)
         choice.patch_count += choose_window(&row, tile.cols, mode == TILE_11_BIT ? 4 : 8, &choice.base[r]);
     }
     return choice;
+}
+
+FOR_AVX2 static tile_choice choose_windows_avx2(tile_view tile, tile_mode mode)
+{
+    return choose_windows(tile, mode);
+}
+
+tile_choice tile_choose_in_mode(tile_view tile, tile_mode mode)
+{
+    return host_has_avx2() ? choose_windows_avx2(tile, mode) : choose_windows(tile, mode);
 }
 
 tile_choice tile_choose(tile_view tile)

@@ -34,6 +34,28 @@ static value call_value(run *r, value callee, const arguments *given)
     return jinja_invoke(r, callee.function.callee, callee.function.self ? *callee.function.self : none_value(), given);
 }
 
+static void add_keyword(run *r, value_list *keywords, span name, value argument)
+{
+    if (jinja_lookup(r, listed(keywords), string_value(name)))
+        raise_error(r, "the argument '%.*s' is given twice", SPAN_FORMAT(name));
+    jinja_store(r, keywords, string_value(name), argument);
+}
+
+static void spread_list(run *r, value_list *positional, value list)
+{
+    sequence items = jinja_iterate(r, list);
+    for (size_t i = 0; i < items.count; i++)
+        jinja_push(r, positional, items.at[i]);
+}
+
+static void spread_dict(run *r, value_list *keywords, value dict)
+{
+    if (dict.kind != VALUE_DICT)
+        raise_error(r, "'**' needs a dict, not %s", jinja_type_name(dict));
+    for (size_t i = 0; i < dict.items.count; i += 2)
+        add_keyword(r, keywords, jinja_need_string(r, dict.items.at[i]), dict.items.at[i + 1]);
+}
+
 /* Applies a call, a filter or a test to its subject. */
 static value apply(run *r, frame *f, const node *n, value subject)
 {
@@ -42,7 +64,11 @@ static value apply(run *r, frame *f, const node *n, value subject)
     value_list keywords = {0};
     for (const node *argument = n->child[1]; argument; argument = argument->next) {
         if (argument->kind == NODE_KEYWORD)
-            jinja_store(r, &keywords, string_value(argument->name), jinja_evaluate(r, f, argument->child[0]));
+            add_keyword(r, &keywords, argument->name, jinja_evaluate(r, f, argument->child[0]));
+        else if (argument->kind == NODE_SPREAD && span_is(argument->name, "*"))
+            spread_list(r, &positional, jinja_evaluate(r, f, argument->child[0]));
+        else if (argument->kind == NODE_SPREAD)
+            spread_dict(r, &keywords, jinja_evaluate(r, f, argument->child[0]));
         else
             jinja_push(r, &positional, jinja_evaluate(r, f, argument));
     }
@@ -122,7 +148,7 @@ static value evaluate_node(run *r, frame *f, const node *n)
     case NODE_LITERAL:
         return n->literal;
     case NODE_NAME:
-        return *variable_at(f, n->variable);
+        return *variable_at(r, f, n->variable);
     case NODE_LIST:
         return evaluate_items(r, f, n->child[0], VALUE_LIST);
     case NODE_TUPLE:

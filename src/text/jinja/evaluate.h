@@ -13,8 +13,9 @@ typedef struct frame {
     value slots[];
 } frame;
 
-static inline value *variable_at(frame *f, address place)
+static inline value *variable_at(run *r, frame *f, address place)
 {
+    spend(r, (size_t)place.hops / 4);
     for (int hop = 0; hop < place.hops; hop++)
         f = f->outer;
     return &f->slots[place.slot];

@@ -6,7 +6,7 @@ void jinja_reset_frame(run *r, frame *f)
     for (size_t slot = 0; slot < f->scope->scope.slot_count; slot++) {
         const slot_plan *plan = &f->scope->scope.slots[slot];
         if (plan->start == START_FROM_OUTER) {
-            f->slots[slot] = *variable_at(f, plan->outer);
+            f->slots[slot] = *variable_at(r, f, plan->outer);
         } else if (plan->start == START_FROM_CALLER) {
             const value *given = jinja_lookup(r, f->given->items, string_value(plan->name));
             f->slots[slot] = given ? *given : jinja_find_global(plan->name);
@@ -33,7 +33,7 @@ void jinja_assign(run *r, frame *f, const node *target, value v)
 {
     descend(r);
     if (target->kind == NODE_NAME) {
-        *variable_at(f, target->variable) = v;
+        *variable_at(r, f, target->variable) = v;
     } else if (target->kind == NODE_ATTRIBUTE) {
         jinja_set_attribute(r, jinja_evaluate(r, f, target->child[0]), string_value(target->name), v);
     } else {

@@ -49,7 +49,8 @@ value jinja_percent_format(run *r, value format, value values)
             raise_error(r, "the format has too few values");
     }
     /* Python takes whatever has items for a mapping, whose entries need not be used. */
-    bool is_mapping = values.kind == VALUE_DICT || values.kind == VALUE_LIST || values.kind == VALUE_UNDEFINED;
+    bool is_mapping = values.kind == VALUE_DICT || values.kind == VALUE_UNDEFINED ||
+                      (is_indexable(values) && values.kind != VALUE_TUPLE);
     if (used < items.count && !is_mapping)
         raise_error(r, "the format has too many values");
     jinja_write(r, &out, span_between(text, at, text.length));

@@ -11,6 +11,21 @@ size_t jinja_range_length(int64_t start, int64_t stop, int64_t step)
     return start > stop ? ((uint64_t)start - (uint64_t)stop - 1) / (0 - (uint64_t)step) + 1 : 0;
 }
 
+/* Some templates make a range for each message, over all those before it. Sharing the items keeps that linear in
+ * memory. */
+static sequence shared_range(run *r, size_t lowest, size_t count, bool downwards)
+{
+    if (lowest + count > r->counting_limit) {
+        size_t limit = 2 * (lowest + count);
+        value *items = jinja_allocate(r, 2 * limit, sizeof *items);
+        for (size_t i = 0; i < limit; i++)
+            items[i] = items[2 * limit - 1 - i] = int_value((int64_t)i);
+        r->counting = items;
+        r->counting_limit = limit;
+    }
+    return (sequence){r->counting + (downwards ? 2 * r->counting_limit - lowest - count : lowest), count};
+}
+
 static value range(run *r, const call *c)
 {
     bool has_start = c->at[1].kind != VALUE_ABSENT;
@@ -22,6 +37,8 @@ static value range(run *r, const call *c)
     size_t count = jinja_range_length(start, stop, step);
     if (count > JINJA_RANGE_ITEMS)
         jinja_stop(r, FURL_TOO_LARGE, "a range has more than the limit of %d items", JINJA_RANGE_ITEMS);
+    if (count > 0 && (step == 1 || step == -1) && start >= 0 && start <= JINJA_RANGE_ITEMS && stop >= -1)
+        return sequence_value(VALUE_RANGE, shared_range(r, (size_t)(step == 1 ? start : stop + 1), count, step == -1));
     value *items = jinja_allocate(r, count, sizeof *items);
     for (size_t i = 0; i < count; i++)
         items[i] = int_value(i > 0 ? items[i - 1].integer + step : start);

@@ -14,7 +14,7 @@ enum {
     JINJA_SOURCE_BYTES = 1 << 20,
     JINJA_STRING_BYTES = 64 << 20, /* the output is a string too */
     JINJA_MEMORY_BYTES = 512 << 20,
-    JINJA_STEPS = 100 * 1000 * 1000,
+    JINJA_STEPS = 500 * 1000 * 1000,
     JINJA_DEPTH = 400,
     JINJA_RANGE_ITEMS = 100 * 1000 /* as in Jinja's sandbox */
 };

@@ -63,8 +63,12 @@ node *jinja_parse_tuple(parser *p, node *(*parse_item)(parser *))
 
 static node *parse_keyword_or_expression(parser *p)
 {
-    if (next_is(p, "*") || next_is(p, "**"))
-        refuse(p->r, "unpacking arguments with '%.*s'", SPAN_FORMAT(p->next->text));
+    if (next_is(p, "*") || next_is(p, "**")) {
+        span stars = take(p)->text;
+        node *spread = jinja_new_node(p, NODE_SPREAD, jinja_parse_expression(p), NULL);
+        spread->name = stars;
+        return spread;
+    }
     if (p->next->kind != TOKEN_NAME || !span_is(p->next[1].text, "="))
         return jinja_parse_expression(p);
     node *keyword = new_named(p, NODE_KEYWORD, NULL);
@@ -96,12 +100,17 @@ static node *parse_items(parser *p, node *(*parse_item)(parser *), const char *c
     return first;
 }
 
+static bool is_positional(const node *argument)
+{
+    return argument->kind != NODE_KEYWORD && argument->kind != NODE_SPREAD;
+}
+
 static node *parse_arguments(parser *p)
 {
     node *first = parse_items(p, parse_keyword_or_expression, ")");
     for (const node *argument = first; argument && argument->next; argument = argument->next)
-        if (argument->kind == NODE_KEYWORD && argument->next->kind != NODE_KEYWORD)
-            syntax_error(p->r, "a positional argument follows a keyword argument");
+        if (!is_positional(argument) && is_positional(argument->next))
+            syntax_error(p->r, "a positional argument follows a keyword or a starred argument");
     return first;
 }
 

@@ -25,6 +25,8 @@ typedef struct {
     arena_block *memory;
     size_t memory_bytes;
     size_t steps;
+    const struct value *counting; /* from 0 up to counting_limit - 1 and down again, for ranges to share */
+    size_t counting_limit;
     int depth;
     int line; /* for messages; 0 outside the template */
 } run;

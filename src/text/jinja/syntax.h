@@ -18,6 +18,7 @@ typedef enum {
     NODE_FILTER,     /* subject, or NULL for the text of a block; arguments... */
     NODE_TEST,       /* subject; arguments... */
     NODE_KEYWORD,    /* argument */
+    NODE_SPREAD,     /* the list after a star, or the dict after two */
     NODE_NOT,        /* operand */
     NODE_SIGN,       /* operand */
     NODE_ARITHMETIC, /* left; right */
@@ -58,7 +59,7 @@ struct node {
     int line;
     node *next;
     node *child[4];
-    span name; /* of a variable, attribute, keyword, filter or test */
+    span name; /* of a variable, attribute, keyword, filter or test; a spread's stars */
     union {
         value literal;
         address variable;

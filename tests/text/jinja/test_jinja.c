@@ -103,7 +103,6 @@ static void what_is_lacking_is_refused_by_name_and_line(void **state)
         {"{{ text is filter }}", "the test 'filter'"},
         {"{% for a in numbers recursive %}{% endfor %}", "recursive loops"},
         {"{% macro m() %}{{ varargs }}{% endmacro %}", "'varargs' in a macro"},
-        {"{{ range(*numbers) }}", "unpacking arguments"},
         {"{{ 2 ** 64 }}", "integers past 64 bits"},
         {"{{ '%5d' % 1 }}", "the format '%5d'"},
         {"{{ '{:>5}'.format(1) }}", "the format field '{:>5}'"},
@@ -126,7 +125,7 @@ static void errors_give_the_line_and_the_cause(void **state)
 static void runaway_templates_stop_at_a_limit(void **state)
 {
     static const char *const cases[][2] = {
-        {"{% set s = 'a' * 1000000 %}{% for i in range(99999) %}{{ 'b' in s }}{% endfor %}", "100000000 steps"},
+        {"{% set s = 'a' * 1000000 %}{% for i in range(99999) %}{{ 'b' in s }}{% endfor %}", "500000000 steps"},
         {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "deeper than the limit"},
         {"{% set n = namespace() %}{% set n.self = n %}{{ n }}", "deeper than the limit"},
         {"{% set n = namespace(a=0) %}{% for i in range(9999) %}{% set n.a = [n.a] %}{% endfor %}{{ n.a|tojson }}",
@@ -184,6 +183,19 @@ static void gathering_in_a_namespace_takes_linear_memory(void **state)
     buffer_free(&out);
 }
 
+/* Items for each range would take 14 GB. */
+static void ranges_share_their_items(void **state)
+{
+    buffer out = {0};
+    furl_error error;
+    assert_ok(render(*state,
+                     "{% for i in range(30000) if range(i, -1, -1)[-1] != 0 %}{% else %}all end at 0{% endfor %}", &out,
+                     &error),
+              &error);
+    assert_string_equal(out.data, "all end at 0");
+    buffer_free(&out);
+}
+
 /* Splices the cases into one another. FURL_FUZZ_ROUNDS makes it run longer. */
 static void mangled_templates_give_valid_text_or_a_message(void **state)
 {
@@ -226,6 +238,7 @@ int main(void)
         cmocka_unit_test(runaway_templates_stop_at_a_limit),
         cmocka_unit_test(deep_or_long_source_stops_at_a_limit),
         cmocka_unit_test(gathering_in_a_namespace_takes_linear_memory),
+        cmocka_unit_test(ranges_share_their_items),
         cmocka_unit_test(mangled_templates_give_valid_text_or_a_message),
     };
     return cmocka_run_group_tests(tests, load_fixture, free_fixture);

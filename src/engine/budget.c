@@ -9,48 +9,62 @@
 
 enum {
     LEAST_PACKED_BITS = 11,
-    SAMPLED_STRIPS = 4,
+    SAMPLED_STRIPS = 61, /* a prime, so that samples do not fall on the same part of every layer */
     /* Bounds on what a back end chooses, for the estimate that is made before it has chosen. */
     MOST_PAGE_TOKENS = 256,
     MOST_ROWS = 2048,
     MOST_PICKS = 256,
 };
 
-/* Packs a few evenly spaced strips, and scales up. If they cannot be read, the BF16 size is a safe answer. */
-static size_t estimate_packed_bytes(const language_model *model, const plan_weight *matrix)
+static size_t weight_count(const plan_weight *matrix)
 {
-    size_t raw_bytes = (size_t)matrix->rows * matrix->cols * sizeof(uint16_t);
-    size_t strips = matrix->rows / TILE_ROWS;
-    size_t samples = min_size(strips, SAMPLED_STRIPS);
-    uint16_t *strip = samples > 0 ? malloc((size_t)TILE_ROWS * matrix->cols * sizeof *strip) : NULL;
-    size_t sampled_bytes = 0;
-    bool is_read = strip != NULL;
-    for (size_t i = 0; i < samples && is_read; i++) {
-        uint32_t row = (uint32_t)((2 * i + 1) * strips / (2 * samples) * TILE_ROWS);
-        is_read = weight_read_rows(&model->forward, &model->reader, matrix, row, TILE_ROWS, strip, NULL) == FURL_OK;
-        for (uint32_t col = 0; col < matrix->cols && is_read; col += TILE_COLS) {
-            tile_view tile = {strip + col, matrix->cols, TILE_ROWS, (uint32_t)min_size(TILE_COLS, matrix->cols - col)};
+    return (size_t)matrix->rows * matrix->cols;
+}
+
+/* Packs the strip that holds a row. If that cannot be read, the BF16 size is a safe answer. */
+static double sample_bytes_per_weight(const language_model *model, const plan_weight *matrix, size_t row)
+{
+    uint32_t first_row = (uint32_t)(row - row % TILE_ROWS);
+    uint32_t rows = (uint32_t)min_size(TILE_ROWS, matrix->rows - first_row);
+    size_t count = (size_t)rows * matrix->cols;
+    uint16_t *strip = malloc(count * sizeof *strip);
+    size_t bytes = count * sizeof *strip;
+    if (strip && weight_read_rows(&model->forward, &model->reader, matrix, first_row, rows, strip, NULL) == FURL_OK) {
+        bytes = 0;
+        for (uint32_t col = 0; col < matrix->cols; col += TILE_COLS) {
+            tile_view tile = {strip + col, matrix->cols, rows, (uint32_t)min_size(TILE_COLS, matrix->cols - col)};
             tile_choice choice = tile_choose(tile);
-            sampled_bytes += tile_payload_bytes(tile, &choice);
+            bytes += tile_payload_bytes(tile, &choice);
         }
     }
     free(strip);
-    return is_read ? sampled_bytes / samples * divide_up(matrix->rows, TILE_ROWS) : raw_bytes;
+    return (double)bytes / (double)count;
+}
+
+/* From evenly spaced samples, so that a refusal is quick however large the model is. */
+static double estimate_packed_bytes_per_weight(const language_model *model)
+{
+    const plan *forward = &model->forward;
+    size_t total = 0;
+    for (size_t i = 0; i < forward->matrix_count; i++)
+        total += weight_count(&forward->matrices[i]);
+    const plan_weight *matrix = forward->matrices;
+    size_t passed = 0;
+    double sum = 0;
+    for (size_t sample = 0; sample < SAMPLED_STRIPS; sample++) {
+        size_t at = total / SAMPLED_STRIPS * sample + total / SAMPLED_STRIPS / 2;
+        while (at - passed >= weight_count(matrix))
+            passed += weight_count(matrix++);
+        sum += sample_bytes_per_weight(model, matrix, (at - passed) / matrix->cols);
+    }
+    return sum / SAMPLED_STRIPS;
 }
 
 /* With 3% for indexes, alignment and the error of sampling. */
 static size_t estimate_weight_bytes(const budget *self)
 {
-    const plan *forward = &self->model->forward;
-    size_t bytes = 0;
-    for (size_t i = 0; i < forward->matrix_count; i++) {
-        const plan_weight *matrix = &forward->matrices[i];
-        bytes += self->weights == WEIGHTS_PACKED ? estimate_packed_bytes(self->model, matrix)
-                                                 : (size_t)matrix->rows * matrix->cols * sizeof(uint16_t);
-    }
-    for (size_t i = 0; i < forward->vector_count; i++)
-        bytes += forward->vectors[i].rows * sizeof(float);
-    return bytes + bytes / 32;
+    double each = self->weights == WEIGHTS_PACKED ? estimate_packed_bytes_per_weight(self->model) : sizeof(uint16_t);
+    return (size_t)((double)plan_parameter_count(&self->model->forward) * each * 1.03);
 }
 
 static size_t estimate_scratch_bytes(const plan *forward)

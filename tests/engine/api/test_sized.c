@@ -1,0 +1,46 @@
+/* What a program built against an older header relies on. */
+#include "bitfurl.h"
+#include "engine/api/sized.h"
+#include "support/test.h"
+
+typedef struct {
+    size_t size;
+    uint64_t first;
+    uint64_t added_later;
+} grown;
+
+static void an_older_struct_keeps_the_defaults_of_newer_fields_and_is_not_overrun(void **state)
+{
+    (void)state;
+    furl_error error;
+    const size_t first_size = SIZE_THROUGH(grown, first);
+    grown theirs = {first_size, 5, 0xbad};
+    grown ours = {0, 1, 2};
+    assert_ok(sized_read(&ours, sizeof ours, &theirs, first_size, &error), &error);
+    assert_int_equal(ours.first, 5);
+    assert_int_equal(ours.added_later, 2);
+    ours.first = 6;
+    sized_write(&theirs, &ours, sizeof ours);
+    assert_memory_equal(&theirs, (&(grown){first_size, 6, 0xbad}), sizeof theirs);
+    theirs.size--;
+    assert_fails(sized_read(&ours, sizeof ours, &theirs, first_size, &error), &error, FURL_BAD_ARGUMENT, "sizeof");
+}
+
+/* A field added in an older struct's padding would be read from bytes that the older program never set. */
+static void no_public_struct_ends_in_padding(void **state)
+{
+    (void)state;
+    assert_int_equal(sizeof(furl_model_options), SIZE_THROUGH(furl_model_options, flags));
+    assert_int_equal(sizeof(furl_model_info), SIZE_THROUGH(furl_model_info, context));
+    assert_int_equal(sizeof(furl_request_options), SIZE_THROUGH(furl_request_options, flags));
+    assert_int_equal(sizeof(furl_output), SIZE_THROUGH(furl_output, cached_tokens));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_older_struct_keeps_the_defaults_of_newer_fields_and_is_not_overrun),
+        cmocka_unit_test(no_public_struct_ends_in_padding),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

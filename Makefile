@@ -18,8 +18,7 @@ CONFORMANCE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/backend/conf
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(shell find tests -name 'test_*.c'))
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
 
-.PHONY: all test-programs build-packages clean
-.SECONDARY:
+.PHONY: all test-programs build-packages clean always
 .DELETE_ON_ERROR:
 all: $(BUILD)/bitfurl
 
@@ -40,13 +39,17 @@ $(BUILD)/%.o: %.c | build-packages
 	@mkdir -p $(@D)
 	$(CC) $(FURL_CFLAGS) $(CFLAGS) $(ISA_FLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/libbitfurl.a: $(LIBRARY_OBJECTS) $(CUDA_OBJECTS)
+# This file changes only when the list does, as when a source is deleted or nvcc comes or goes.
+$(BUILD)/objects.txt: always
+	@mkdir -p $(@D) && echo $(LIBRARY_OBJECTS) $(CUDA_OBJECTS) > $@.new && { cmp -s $@.new $@ || cp $@.new $@; }
+
+$(BUILD)/libbitfurl.a: $(LIBRARY_OBJECTS) $(CUDA_OBJECTS) $(BUILD)/objects.txt
 $(BUILD)/tests/support.a: $(SUPPORT_OBJECTS)
 $(BUILD)/tests/conformance.a: $(CONFORMANCE_OBJECTS)
 
 $(BUILD)/%.a:
 	@mkdir -p $(@D) && rm -f $@
-	$(AR) qcs $@ $^
+	$(AR) qcs $@ $(filter %.o,$^)
 
 $(BUILD)/bitfurl: $(CLI_OBJECTS) $(BUILD)/libbitfurl.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@

@@ -82,7 +82,7 @@ static void attend_tile(const attend_job *job, const query_block *block, size_t 
     const attention_step *step = &job->step->attention;
     kv_tile pages = {.head_dim = job->group->head_dim, .scale = step->scale};
     size_t last_page = (length_of(job, block, block->count - 1) - 1) / PAGE_TOKENS;
-    for (size_t i = 0; i <= KV_TILE_PAGES; i++)
+    for (size_t i = 0; i < COUNT_OF(pages.pages); i++)
         pages.pages[i] =
             cpu_kv_head(self, step, &self->work.rows[block->row], min_size(tile * KV_TILE_PAGES + i, last_page), head);
 

@@ -11,19 +11,26 @@ typedef struct {
     _Alignas(CACHE_LINE_BYTES) float of[KV_TILE_TOKENS];
 } tile_scores;
 
-/* Scores two vectors of positions, from `first`. Meanwhile it fetches their values, and the next page's keys. */
+/* Into L2, which holds a whole tile. */
+KERNEL_INLINE void prefetch_far(const uint32_t *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
+/* Scores two vectors of positions, from `first`. Meanwhile it fetches as much of the values, and of the next page. */
 KERNEL_INLINE void score_positions(const kv_tile *tile, const tile_query *queries, int count, size_t first,
                                    tile_scores *scores)
 {
-    const uint32_t *keys = tile->pages[first / PAGE_TOKENS] + first % PAGE_TOKENS;
-    const uint32_t *next_keys = tile->pages[first / PAGE_TOKENS + 1] + first % PAGE_TOKENS;
     size_t pairs = tile->head_dim / 2;
+    const uint32_t *keys = tile->pages[first / PAGE_TOKENS] + first % PAGE_TOKENS;
+    const uint32_t *values = tile->pages[first / PAGE_TOKENS] + (PAGE_TOKENS + first % PAGE_TOKENS) * pairs;
+    const uint32_t *next_keys = tile->pages[first / PAGE_TOKENS + 1] + first % PAGE_TOKENS * pairs;
     floats sums[MAX_QUERIES][2] = {0};
-    for (size_t pair = 0; pair < pairs; pair++, keys += PAGE_TOKENS, next_keys += PAGE_TOKENS) {
+    for (size_t pair = 0; pair < pairs; pair++, keys += PAGE_TOKENS) {
         UNROLLED
         for (int i = 0; i < 2 * LANES; i += CACHE_LINE_BYTES / 4) {
-            __builtin_prefetch(next_keys + i);
-            __builtin_prefetch(keys + pairs * PAGE_TOKENS + i, 0, 2);
+            prefetch((uintptr_t)(next_keys + pair * 2 * LANES + i));
+            prefetch_far(values + pair * 2 * LANES + i);
         }
         UNROLLED
         for (int i = 0; i < 2 * count; i++) {
@@ -68,14 +75,19 @@ static void weigh_scores(float *scores, size_t length, attention_sum *out)
     out->total = total;
 }
 
-/* Adds positions `first` to `end` - 1 to one vector of value words, for `count` queries. */
-KERNEL_INLINE void add_values(const kv_tile *tile, size_t offset, const tile_scores *weights, int count, size_t first,
+/* Adds positions `first` to `end` - 1 to the vector of values that starts at `word`, for `count` queries. Meanwhile it
+ * fetches as much of the next tile's keys. */
+KERNEL_INLINE void add_values(const kv_tile *tile, size_t word, const tile_scores *weights, int count, size_t first,
                               size_t end, floats (*sums)[2])
 {
+    size_t offset = (tile->head_dim / 2 + word / VALUE_WORDS * VALUE_WORDS) * PAGE_TOKENS + word % VALUE_WORDS;
     for (size_t position = first; position < end;) {
-        const uint32_t *values = tile->pages[position / PAGE_TOKENS] + offset + position % PAGE_TOKENS * VALUE_WORDS;
-        size_t stop = min_size(end, (position / PAGE_TOKENS + 1) * PAGE_TOKENS);
-        for (; position < stop; position++, values += VALUE_WORDS) {
+        size_t page = position / PAGE_TOKENS;
+        const uint32_t *values = tile->pages[page] + offset + position % PAGE_TOKENS * VALUE_WORDS;
+        const uint32_t *next_keys = tile->pages[KV_TILE_PAGES + page] + word * PAGE_TOKENS;
+        size_t stop = min_size(end, (page + 1) * PAGE_TOKENS);
+        for (; position < stop; position++, values += VALUE_WORDS, next_keys += LANES) {
+            prefetch_far(next_keys);
             UNROLLED
             for (int i = 0; i < count; i++) {
                 floats weight = broadcast(weights[i].of[position]);
@@ -95,15 +107,13 @@ KERNEL_INLINE void attend_queries(const kv_tile *tile, const tile_query *queries
         weigh_scores(scores[i].of, queries[i].length, &out[i]);
 
     for (size_t word = 0; word < round_up(tile->head_dim, VALUE_CHUNK_DIMS) / 2; word += LANES) {
-        size_t chunk = word / VALUE_WORDS;
-        size_t offset = (tile->head_dim / 2 + chunk * VALUE_WORDS) * PAGE_TOKENS + word % VALUE_WORDS;
         floats sums[MAX_QUERIES][2] = {0};
-        add_values(tile, offset, scores, count, 0, queries[0].length, sums);
+        add_values(tile, word, scores, count, 0, queries[0].length, sums);
         /* A weight of zero would not do for a position that a query cannot see: its value may be infinite. */
         UNROLLED
         for (int i = 0; i < count; i++) {
-            add_values(tile, offset, scores + i, 1, queries[0].length, queries[i].length, sums + i);
-            float *to = out[i].sums + chunk * VALUE_CHUNK_DIMS + word % VALUE_WORDS;
+            add_values(tile, word, scores + i, 1, queries[0].length, queries[i].length, sums + i);
+            float *to = out[i].sums + word / VALUE_WORDS * VALUE_CHUNK_DIMS + word % VALUE_WORDS;
             store_floats(to, sums[i][0]);
             store_floats(to + VALUE_WORDS, sums[i][1]);
         }
@@ -112,10 +122,15 @@ KERNEL_INLINE void attend_queries(const kv_tile *tile, const tile_query *queries
 
 static void attend_tile(const kv_tile *tile, const tile_query *queries, size_t count, attention_sum *out)
 {
-    UNROLLED
-    for (int fixed = 1; fixed <= MAX_QUERIES; fixed++)
-        if (count == (size_t)fixed)
-            attend_queries(tile, queries, fixed, out);
+    _Static_assert(MAX_QUERIES == 4, "each count needs a case");
+    if (count == 1)
+        attend_queries(tile, queries, 1, out);
+    else if (count == 2)
+        attend_queries(tile, queries, 2, out);
+    else if (count == 3)
+        attend_queries(tile, queries, 3, out);
+    else
+        attend_queries(tile, queries, 4, out);
 }
 
 #endif

@@ -37,7 +37,6 @@ KERNEL_INLINE void multiply_pair(const words pair[PARTS], const float *input, in
 typedef struct {
     open_tile tile;
     const float *input; /* of the first chain */
-    size_t chain_stride;
     uintptr_t ahead;
     size_t fetch_step; /* for each line */
     uint8_t *kept;     /* receives the tile, raw, for the groups that follow */
@@ -74,13 +73,12 @@ KERNEL_INLINE void multiply_tile(tile_pass pass, tile_reading how, int rows, cha
         UNROLLED
         for (int i = 0; i < together * rows * PARTS; i++)
             sums[i / PARTS][i % PARTS] = saved[i / PARTS % rows].of[first + i / PARTS / rows][i % PARTS];
-        const float *input = pass.input + first * pass.chain_stride;
+        const float *input = pass.input + first * CHAIN_COLS * rows;
         size_t line = (size_t)first;
         do {
             UNROLLED
             for (int i = 0; i < together; i++, pass.ahead += pass.fetch_step)
-                multiply_line(&pass, how, line + i, together > 1 ? opaque(input + i * pass.chain_stride) : input, rows,
-                              sums + i * rows);
+                multiply_line(&pass, how, line + i, input + i * CHAIN_COLS * rows, rows, sums + i * rows);
             input += rows * CPU_LINE_COLS;
             line += CHAINS;
         } while (line < pass.tile.cols / CPU_LINE_COLS);
@@ -149,20 +147,30 @@ KERNEL_INLINE void stream_groups(strip weights, const staged_input *input, int r
             if (weights.cols > 0)
                 next = open_next_tile(&weights, &ahead, &spaces[(col / TILE_COLS + 1) % 2]);
             size_t line_bytes = tile.high ? CPU_LINE_WEIGHTS : 2 * CPU_LINE_WEIGHTS;
-            tile_pass pass = {tile, values, span_cols / CHAINS * rows, ahead, line_bytes, spaces[2].bytes};
-            multiply_groups(pass, (size_t)input->cols * rows, rows, groups, chains);
+            tile_pass pass = {tile, values, ahead, line_bytes, spaces[2].bytes};
+            multiply_groups(pass, staged_group_floats(input), rows, groups, chains);
             ahead += tile.cols / CPU_LINE_COLS * line_bytes;
         }
         add_chains(chains, groups * rows, span == 0, sums);
     }
 }
 
+/* Clang unrolls inner loops first, so a loop over the cases would make the rows constant too late. */
+#define STREAM_CASE(rows)                                                                                              \
+    if ((rows) <= STREAM_GROUP_ROWS && input->group_rows == (rows))                                                    \
+    stream_groups(weights, input, rows, prefetch_bytes, sums)
+
 static void stream_strip(strip weights, const staged_input *input, size_t prefetch_bytes, float *sums)
 {
-    UNROLLED
-    for (int rows = 1; rows <= STREAM_GROUP_ROWS; rows++)
-        if (input->group_rows == (uint32_t)rows)
-            stream_groups(weights, input, rows, prefetch_bytes, sums);
+    _Static_assert(STREAM_GROUP_ROWS <= 8, "each size needs a case");
+    STREAM_CASE(1);
+    STREAM_CASE(2);
+    STREAM_CASE(3);
+    STREAM_CASE(4);
+    STREAM_CASE(5);
+    STREAM_CASE(6);
+    STREAM_CASE(7);
+    STREAM_CASE(8);
 }
 
 /* Writes a strip's next span into its rows of a panel, which is [chain][column][PANEL_ROWS]. */
@@ -225,7 +233,7 @@ KERNEL_INLINE void multiply_chain(const float *panel, const float *input, size_t
 static void multiply_panel(strip *weights, size_t count, const staged_input *input, float *panel, float *sums)
 {
     size_t height = round_up(count, PANEL_STRIP_UNIT) * TILE_ROWS;
-    size_t group_bytes = sizeof(float) * PANEL_GROUP_ROWS * input->cols;
+    size_t group_bytes = sizeof(float) * staged_group_floats(input);
     memset(sums, 0, sizeof *sums * input->groups * PANEL_GROUP_ROWS * height);
     for (size_t span = 0; span < input->cols; span += SPAN_COLS) {
         size_t cols = min_size(SPAN_COLS, input->cols - span) / CHAINS;
@@ -253,7 +261,8 @@ KERNEL_INLINE void gate_silu(float y[TILE_ROWS])
     UNROLLED
     for (int i = 0; i < PAIRS; i += LANES) {
         floats gate = load_floats(gates + i);
-        store_floats(y + i, gate / (1 + exponential(-gate)) * load_floats(values + i));
+        floats growth = choose(gate < -88.0F, broadcast(INFINITY), exponential(-gate));
+        store_floats(y + i, gate / (1 + growth) * load_floats(values + i));
     }
 }
 

@@ -13,7 +13,8 @@
 
 enum {
     CHAINS = 4,
-    SPAN_COLS = 1024,
+    CHAIN_COLS = 256,
+    SPAN_COLS = CHAINS * CHAIN_COLS,
     MAX_STREAM_INPUTS = 48,
     MAX_PANEL_STRIPS = 8,
     PAGE_TOKENS = 32,
@@ -48,18 +49,23 @@ typedef struct {
     uint32_t cols; /* whole blocks */
 } staged_input;
 
+/* A short last span takes as much room as the others, so that chains lie a constant distance apart. */
+static inline size_t staged_group_floats(const staged_input *input)
+{
+    return round_up(input->cols, SPAN_COLS) * input->group_rows;
+}
+
 /* Where a chain of the span that starts at column `span` begins. */
 static inline float *staged_chain(const staged_input *input, size_t group, size_t span, size_t chain)
 {
-    size_t chain_cols = min_size(SPAN_COLS, input->cols - span) / CHAINS;
-    return input->values + (group * input->cols + span + chain * chain_cols) * input->group_rows;
+    return input->values + group * staged_group_floats(input) + (span + chain * CHAIN_COLS) * input->group_rows;
 }
 
 /* Up to KV_TILE_TOKENS positions of one KV head. Each page's share is BF16 pairs in 32-bit words: first the keys, as
  * [pair of dimensions][position], and then the values, as [chunk][position][i], where word i has dimensions i and
  * i + VALUE_CHUNK_DIMS / 2 of the chunk. */
 typedef struct {
-    const uint32_t *pages[KV_TILE_PAGES + 1]; /* the last is only prefetched, and so are any past the end */
+    const uint32_t *pages[2 * KV_TILE_PAGES]; /* and the next tile's, to prefetch; past the end, the last repeats */
     uint32_t head_dim;
     float scale;
 } kv_tile;

@@ -70,7 +70,7 @@ static size_t lay_out_scratch(cpu_backend *self, uint8_t *memory)
         if (memory)
             to->buffers[i] = values;
     }
-    to->staged = carve(&from, (rows + MAX_GROUP_ROWS) * round_up(widest, CPU_BLOCK_COLS), sizeof *to->staged);
+    to->staged = carve(&from, (rows + MAX_GROUP_ROWS) * round_up(widest, SPAN_COLS), sizeof *to->staged);
     to->panel_floats = (size_t)MAX_PANEL_STRIPS * TILE_ROWS * (SPAN_COLS + rows + MAX_GROUP_ROWS);
     to->panels = carve(&from, self->max_threads * to->panel_floats, sizeof *to->panels);
     to->piece_count = PIECES_PER_ROW * rows;

@@ -39,13 +39,6 @@ KERNEL_INLINE words load(const void *from)
     return value;
 }
 
-/* Hides where a pointer came from, so that it is addressed by constants. GCC would give each offset a register. */
-KERNEL_INLINE const void *opaque(const void *pointer)
-{
-    __asm__ volatile("" : "+r"(pointer));
-    return pointer;
-}
-
 KERNEL_INLINE void accumulate(floats *sum, floats a, floats b)
 {
     *sum = multiply_add(a, b, *sum);
@@ -78,7 +71,7 @@ KERNEL_INLINE void prefetch(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, PREFETCH_LOCALITY);
 }
 
-/* Within two units in the last place. It gives 0 below -80, so that products with it are seldom subnormal and slow. */
+/* For x up to 88. It gives 0 below -80, so that products with it are seldom subnormal and slow. */
 KERNEL_INLINE floats exponential(floats x)
 {
     const float rounder = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
@@ -92,7 +85,7 @@ KERNEL_INLINE floats exponential(floats x)
     for (size_t i = 0; i < COUNT_OF(taylor); i++)
         series = multiply_add(series, rest, broadcast(taylor[i]));
     floats result = series * (floats)(((words)shifted + 127) << 23);
-    return choose(x < -80.0F, broadcast(0), choose(x > 88.0F, broadcast(INFINITY), result));
+    return choose(x < -80.0F, broadcast(0), result);
 }
 
 #endif

@@ -27,10 +27,11 @@ static const struct {
     float least_octaves;
     float most_octaves;
 } spreads[SPREAD_COUNT] = {
-    [SPREAD_USUAL] = {0, 0, 0},           [SPREAD_EARLY_MLP] = {0.155F, 3, 11}, /* an 11-bit tile's window misses 12% */
-    [SPREAD_HEAD_MILD] = {0.30F, 3, 11},                                       /* 20% */
-    [SPREAD_HEAD_WORST] = {0.39F, 6, 14},                                      /* up to 44% */
-    [SPREAD_RAW] = {0.50F, 16, 40},
+    [SPREAD_USUAL] = {0, 0, 0},           /* an 11-bit tile's window misses under 2% */
+    [SPREAD_EARLY_MLP] = {0.155F, 3, 11}, /* 12% */
+    [SPREAD_HEAD_MILD] = {0.30F, 3, 11},  /* 20% */
+    [SPREAD_HEAD_WORST] = {0.39F, 6, 14}, /* up to 44% */
+    [SPREAD_RAW] = {0.50F, 16, 40},       /* half, and no wider window helps */
 };
 
 typedef enum { ROLE_MATRIX, ROLE_EARLY_MLP, ROLE_HEAD, ROLE_GAINS, ROLE_BIAS } tensor_role;

@@ -16,7 +16,7 @@ typedef struct frame {
 static inline value *variable_at(run *r, frame *f, address place)
 {
     spend(r, (size_t)place.hops / 4);
-    for (int hop = 0; hop < place.hops; hop++)
+    for (int hop = 0; hop < place.hops && f->outer; hop++)
         f = f->outer;
     return &f->slots[place.slot];
 }

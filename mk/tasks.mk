@@ -25,7 +25,7 @@ test:
 sanitize: export ASAN_OPTIONS = exitcode=99
 sanitize: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
 sanitize:
-	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/sanitize NVCC= CFLAGS='-O2 -g -fno-omit-frame-pointer $(SANITIZERS)' \
+	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/sanitize NVCC= CFLAGS='-O2 -g1 -fno-omit-frame-pointer $(SANITIZERS)' \
 		FURL_TEST_MODEL=none test
 
 oracle:

@@ -144,31 +144,7 @@ void bpe_free(bpe *self)
 void bpe_scratch_free(bpe_scratch *scratch)
 {
     free(scratch->symbols);
-    free(scratch->heap);
-}
-
-static void heap_push(bpe_scratch *scratch, uint64_t key)
-{
-    size_t at = scratch->heap_count++;
-    for (; at > 0 && scratch->heap[(at - 1) / 2] > key; at = (at - 1) / 2)
-        scratch->heap[at] = scratch->heap[(at - 1) / 2];
-    scratch->heap[at] = key;
-}
-
-static uint64_t heap_pop(bpe_scratch *scratch)
-{
-    uint64_t *heap = scratch->heap;
-    uint64_t least = heap[0];
-    uint64_t key = heap[--scratch->heap_count];
-    size_t at = 0;
-    for (size_t child = 1; child < scratch->heap_count; at = child, child = 2 * at + 1) {
-        child += child + 1 < scratch->heap_count && heap[child + 1] < heap[child];
-        if (heap[child] >= key)
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
-    return least;
+    merge_queue_free(&scratch->queue);
 }
 
 /* Queues the merge of a symbol with the next. Any older entry for it no longer matches its rank, and so is void. */
@@ -182,7 +158,7 @@ static void offer_merge(const bpe *self, bpe_scratch *scratch, int32_t at)
     symbol->rank = rule->rank;
     symbol->joined = rule->joined;
     if (rule->rank != 0)
-        heap_push(scratch, (uint64_t)rule->rank << 32 | (uint32_t)at);
+        merge_queue_push(&scratch->queue, rule->rank, (uint32_t)at);
 }
 
 /* Merges the gathered symbols, lowest rank first and leftmost among equals, and moves the result to `out`. */
@@ -192,18 +168,15 @@ static bool merge_symbols(const bpe *self, bpe_scratch *scratch, token_list *out
     size_t count = scratch->symbol_count;
     if (count == 0)
         return true;
-    /* Each merge takes one entry and adds at most two. */
-    if (!array_reserve(&scratch->heap, &scratch->heap_capacity, 2 * count, sizeof *scratch->heap))
-        return false;
+    merge_queue_start(&scratch->queue, count, self->rule_count);
     scratch->symbol_count = 0;
     symbols[count - 1].next = NO_SYMBOL;
     for (size_t at = 0; at < count; at++)
         offer_merge(self, scratch, (int32_t)at);
-    while (scratch->heap_count > 0) {
-        uint64_t key = heap_pop(scratch);
-        int32_t at = (int32_t)(uint32_t)key;
+    for (uint32_t rank, position; merge_queue_pop(&scratch->queue, &rank, &position);) {
+        int32_t at = (int32_t)position;
         bpe_symbol *left = &symbols[at];
-        if (left->rank != key >> 32)
+        if (left->rank != rank)
             continue;
         symbols[left->next].rank = 0;
         left->id = left->joined;
@@ -217,7 +190,7 @@ static bool merge_symbols(const bpe *self, bpe_scratch *scratch, token_list *out
     for (int32_t at = 0; at != NO_SYMBOL; at = symbols[at].next)
         if (!token_list_push(out, symbols[at].id))
             return false;
-    return true;
+    return !scratch->queue.out_of_memory;
 }
 
 static bool push_symbol(bpe_scratch *scratch, int32_t id)
@@ -254,7 +227,7 @@ static bool push_stranger(const bpe *self, slice character, bool *owes_unknown, 
 }
 
 /* A SentencePiece model's word is the whole text. Merging apart the stretches that no rule can join gives the same ids
- * and keeps the heap small. */
+ * and keeps the work in the cache. */
 bool bpe_encode(const bpe *self, slice word, bpe_scratch *scratch, token_list *out)
 {
     int32_t whole = self->ignore_merges ? vocabulary_find(&self->tokens, word) : NO_TOKEN;

@@ -3,6 +3,7 @@
 #define FURL_TEXT_TOKENIZER_BPE_H
 
 #include "text/tokenizer/document.h"
+#include "text/tokenizer/merge_queue.h"
 #include "text/tokenizer/vocabulary.h"
 
 /* Covers the byte alphabet. */
@@ -31,9 +32,7 @@ typedef struct {
     bpe_symbol *symbols;
     size_t symbol_count;
     size_t symbol_capacity;
-    uint64_t *heap; /* a rule's rank above a symbol's index, least first */
-    size_t heap_count;
-    size_t heap_capacity;
+    merge_queue queue;
 } bpe_scratch;
 
 furl_status bpe_read(bpe *self, const document *file, furl_error *error);

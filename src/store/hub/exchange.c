@@ -157,7 +157,7 @@ static bool append_escaped(buffer *url, const char *text, char kept)
 {
     bool good = true;
     for (unsigned char c; good && (c = (unsigned char)*text); text++) {
-        bool plain = ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || strchr("0123456789-._~", c) || c == kept;
+        bool plain = ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || strchr("0123456789-._~", c) || *text == kept;
         good = plain ? buffer_append(url, text, 1) : buffer_printf(url, "%%%02X", c);
     }
     return good;

@@ -2,34 +2,39 @@
 EMULATED := $(BUILD)/emulated
 OBJCOPY ?= objcopy
 
+# It follows CFLAGS. Reports need only line tables, and those compile much faster; for gdb, make it -g.
+EMULATED_DEBUG ?= -g1
+
 # Reports follow frame pointers. Switching stacks by hand cannot keep a shadow stack in step.
-EMULATOR_FLAGS := -std=c++17 -Itests/emulator/include -Iinclude -Isrc -Itests -fPIE -pthread -ffp-contract=off \
-	-fno-strict-aliasing -fno-omit-frame-pointer -fno-optimize-sibling-calls -fcf-protection=none -Wall -Wextra $(WERROR)
+compile_emulated = $(CXX) -std=c++17 -Itests/emulator/include -Iinclude -Isrc -Itests -fPIE -pthread -ffp-contract=off \
+	-fno-strict-aliasing -fno-omit-frame-pointer -fno-optimize-sibling-calls -fcf-protection=none -Wall -Wextra \
+	$(CFLAGS) $(EMULATED_DEBUG) -MMD -MP -MT $@ -MF $(@:.o=.d) -c
 # A card faults on a misaligned access, and the host would not.
 EMULATED_CHECKS := -fsanitize=alignment,bounds,shift-exponent -fno-sanitize-recover=all
-EMULATED_KERNEL_FLAGS := -x c++ -include cuda_builtins.h $(EMULATED_CHECKS) -fno-exceptions -Wno-unknown-pragmas \
-	-Wno-error
+compile_emulated_kernel = $(compile_emulated) -x c++ -include cuda_builtins.h $(EMULATED_CHECKS) -fno-exceptions \
+	-Wno-unknown-pragmas
+link_emulated = $(CXX) $(CFLAGS) $(LDFLAGS) $(EMULATED_CHECKS) -pie $(filter %.o,$^) \
+	-Wl,--start-group $(filter %.a,$^) -Wl,--end-group,--as-needed -lcmocka $(filter-out $(CUDA_LIBS),$(LDLIBS)) -o $@
+for_both_cards = $(foreach card,hopper older,$(patsubst %.cu,$(EMULATED)/%.$(card).o,$1))
 
-EMULATOR_OBJECTS := $(patsubst %.cpp,$(EMULATED)/%.o,$(wildcard tests/emulator/*.cpp))
-EMULATED_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(filter-out %/gpu.c %/gpu_memory.c %/blas.c,$(CUDA_HOST_SOURCES)))
-emulated_kernels = $(foreach card,hopper older,$(patsubst %.cu,$(EMULATED)/%.$(card).o,$1))
-EMULATED_BACKEND := $(EMULATOR_OBJECTS) $(EMULATED_HOST_OBJECTS) $(call emulated_kernels,$(CUDA_KERNEL_SOURCES)) \
-	$(EMULATED)/library.a
-link_emulated = $(CXX) $(CFLAGS) $(LDFLAGS) $(EMULATED_CHECKS) -pie $(filter %.o,$^) $(filter %.a,$^) -Wl,--as-needed \
-	-lcmocka $(filter-out $(CUDA_LIBS),$(LDLIBS)) -o $@
+EMULATOR := $(patsubst %.cpp,$(EMULATED)/%.o,$(filter-out tests/emulator/test_%,$(wildcard tests/emulator/*.cpp)))
+EMULATED_BACKEND := $(EMULATOR) $(call for_both_cards,$(CUDA_KERNEL_SOURCES)) $(EMULATED)/library.a \
+	$(patsubst %.c,$(BUILD)/%.o,$(filter-out %/gpu.c %/gpu_memory.c %/blas.c,$(CUDA_HOST_SOURCES)))
+EMULATED_SUITE := $(BUILD)/tests/emulator/cards.o $(BUILD)/tests/conformance.a $(EMULATED_BACKEND)
+EMULATED_TESTS := $(addprefix $(EMULATED)/test_,conformance cards instructions faults)
 
 $(EMULATED)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(CXX) $(EMULATOR_FLAGS) -Wshadow $(CFLAGS) -MMD -MP -c $< -o $@
+	$(compile_emulated) -Wshadow $(WERROR) $< -o $@
 
 $(EMULATED)/%.hopper.o: %.cu
 	@mkdir -p $(@D)
-	$(CXX) $(EMULATOR_FLAGS) $(CFLAGS) $(EMULATED_KERNEL_FLAGS) -DHAS_HOPPER=1 -MMD -MP -c $< -o $@
+	$(compile_emulated_kernel) -DHAS_HOPPER=1 $< -o $@
 
 # This build's names would clash with Hopper's, so it keeps them to itself. Its kernels register before main.
 $(EMULATED)/%.older.o: %.cu
 	@mkdir -p $(@D)
-	$(CXX) $(EMULATOR_FLAGS) $(CFLAGS) $(EMULATED_KERNEL_FLAGS) -DHAS_HOPPER=0 -MMD -MP -MT $@ -MF $(@:.o=.d) -c $< -o $@.whole
+	$(compile_emulated_kernel) -DHAS_HOPPER=0 $< -o $@.whole
 	$(LD) -r --force-group-allocation $@.whole -o $@.joined
 	$(OBJCOPY) --keep-global-symbol=none $@.joined $@
 	@rm $@.whole $@.joined
@@ -39,16 +44,21 @@ $(EMULATED)/library.a: $(LIBRARY_OBJECTS)
 $(EMULATED)/bitfurl: $(CLI_OBJECTS) $(EMULATED_BACKEND)
 	$(link_emulated)
 
-$(EMULATED)/test_conformance: $(BUILD)/tests/backend/test_conformance.o $(filter-out %/targets.o,$(CONFORMANCE_OBJECTS)) \
-		$(BUILD)/tests/emulator/targets.o $(BUILD)/tests/support.a $(EMULATED_BACKEND)
+$(EMULATED)/test_conformance: $(BUILD)/tests/backend/test_conformance.o $(BUILD)/tests/emulator/targets.o $(EMULATED_SUITE)
+$(EMULATED)/test_cards: $(EMULATED)/tests/emulator/test_cards.o $(EMULATED_SUITE)
+$(EMULATED)/test_instructions: $(call for_both_cards,tests/emulator/test_instructions.cu)
+$(EMULATED)/test_faults: $(EMULATED)/tests/emulator/test_faults.hopper.o
+$(EMULATED_TESTS): $(EMULATOR) $(BUILD)/tests/support.a $(BUILD)/src/base/error.o
 	$(link_emulated)
 
-$(EMULATED)/test_instructions: $(call emulated_kernels,tests/emulator/test_instructions.cu)
-$(EMULATED)/test_faults: $(EMULATED)/tests/emulator/test_faults.hopper.o
-$(EMULATED)/test_instructions $(EMULATED)/test_faults: $(EMULATOR_OBJECTS) $(BUILD)/tests/support.a $(BUILD)/src/base/error.o
-	$(link_emulated)
+# The same kernels on a real card, which holds the emulator's idea of each instruction to the hardware's.
+$(BUILD)/tests/emulator/%.cu.o: NVCC_FLAGS += -Itests
+$(BUILD)/tests/emulator/test_instructions: %: %.cu.o $(BUILD)/tests/support.a $(BUILD)/libbitfurl.a
+	$(CXX) $(CFLAGS) $(LDFLAGS) $^ -lcmocka $(LDLIBS) -o $@
 
 .PHONY: test-emulated
-test-emulated: $(EMULATED)/test_conformance $(EMULATED)/test_instructions
-	$(EMULATED)/test_instructions
-	$(EMULATED)/test_conformance '*' 'small/*'
+test-emulated: export FURL_TEST_CASES ?= small/*
+test-emulated:
+	@scripts/packages install build test
+	@$(MAKE) $(SUBMAKE_FLAGS) $(EMULATED_TESTS) $(EMULATED)/bitfurl
+	@scripts/run_tests.py --programs $(EMULATED_TESTS)

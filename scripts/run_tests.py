@@ -136,12 +136,13 @@ def main() -> int:
     parser.add_argument("words", nargs="*", help="run only the files whose path contains one of these")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the folder that make built in")
     parser.add_argument("--oracle", action="store_true", help="run tests/oracle instead of the rest")
+    parser.add_argument("--programs", nargs="+", type=Path, default=[], help="run only these built C test programs")
     parser.add_argument("--jobs", type=int, default=min(4, len(os.sched_getaffinity(0))), help="files at once")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for each file")
     options = parser.parse_args()
 
     total = Result()
-    files = find_test_files(options.words, options.oracle)
+    files = [program.resolve() for program in options.programs] or find_test_files(options.words, options.oracle)
     if not files:
         total.fail("no test file matches")
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -1,3 +1,35 @@
-# The CUDA back end. `make NVCC=` builds without it.
-CUDA_OBJECTS := $(BUILD)/src/backend/cuda/absent.o
+# The CUDA back end. `make NVCC=` builds without it, and `make CUDA_ARCHS=90a` for one kind of card only.
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
+CUDA_ARCHS ?= 80 89 90a
+
+CUDA_DIR := src/backend/cuda
+CUDA_HOST_SOURCES := $(filter-out %/absent.c,$(shell find $(CUDA_DIR) -name '*.c'))
+CUDA_KERNEL_SOURCES := $(shell find $(CUDA_DIR) -name '*.cu')
+
+ifeq ($(NVCC),)
+CUDA_OBJECTS := $(BUILD)/$(CUDA_DIR)/absent.o
 CUDA_LIBS :=
+ifneq ($(and $(filter file,$(origin NVCC)),$(wildcard /dev/nvidiactl /dev/dxg)),)
+$(warning This machine has an NVIDIA GPU but no nvcc, so bitfurl will run on the CPU only. \
+	Install the CUDA toolkit (12.0 or later), or set NVCC=/path/to/nvcc, and run make again)
+endif
+else
+CUDA_ROOT := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
+CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_ROOT)/include))
+CUDA_OBJECTS := $(CUDA_HOST_SOURCES:%.c=$(BUILD)/%.o) $(CUDA_KERNEL_SOURCES:%.cu=$(BUILD)/%.cu.o)
+# The static runtime loads the driver when it is first called, so the binary still starts on a machine without one.
+CUDA_LIBS := -L$(CUDA_ROOT)/lib64 -lcudart_static -lrt
+
+# Newer cards compile the sm_80 PTX when they load it. A register spill, or any other local memory, fails the build.
+NVCC_FLAGS := -std=c++17 -O3 -Iinclude -Isrc --threads 0 -Xfatbin -compress-all -Werror all-warnings \
+	-Xptxas -warn-spills,-warn-lmem-usage,-Werror \
+	-Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall,-Wextra,-Werror \
+	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	$(if $(filter 80,$(CUDA_ARCHS)),-gencode arch=compute_80$(shell echo ,)code=compute_80)
+
+$(BUILD)/$(CUDA_DIR)/%.o: FURL_CFLAGS += $(CUDA_INCLUDES)
+
+$(BUILD)/%.cu.o: %.cu
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) $(NVCCFLAGS) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
+endif

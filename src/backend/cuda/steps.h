@@ -20,6 +20,7 @@ void steps_close(steps *runner);
 furl_status steps_refresh(steps *runner, furl_error *error);
 
 uint32_t steps_blocks(const steps *runner);
+size_t steps_schedule_bytes(const steps *runner);
 
 /* `spans` is NULL, or has code->span_count rows of steps_blocks. Returns false if the GPU cannot hold the grid. */
 bool steps_run_loop(steps *runner, const program *code, const device_work *work, device_span *spans);

@@ -1,0 +1,190 @@
+/* The CUDA back end: opening, loading, and the calls that only pass through. docs/gpu.md is the overview. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cuda/bandwidth.h"
+#include "backend/cuda/state.h"
+
+static const char *const STRATEGY_NAMES[STRATEGY_COUNT] = {"auto", "loop", "loop-async", "graph"};
+
+static furl_status open_logits(cuda_backend *self, furl_error *error)
+{
+    const size_t row_bytes = program_stride(plan_vocabulary(self->model.plan)) * sizeof(float);
+    furl_status status = gpu_region_open(self->device, self->base.info.max_picks * row_bytes, &self->logits, error);
+    if (status == FURL_OK)
+        status = gpu_claim(self->device, self->logits.capacity_bytes, "the logits", error);
+    if (status == FURL_OK)
+        self->logits_claim_bytes = self->logits.capacity_bytes;
+    return status;
+}
+
+static furl_status open_runners(cuda_backend *self, furl_error *error)
+{
+    backend_info *info = &self->base.info;
+    const bool bulk = gpu_describe(self->device)->is_hopper && self->strategy != STRATEGY_LOOP_ASYNC;
+    info->max_rows = STEPS_MAX_ROWS;
+    info->max_picks = STEPS_MAX_ROWS;
+    furl_status status = open_logits(self, error);
+    if (status == FURL_OK)
+        status = program_open(&self->narrow, &self->model, STEPS_MAX_ROWS, (float *)self->logits.base, error);
+    if (status == FURL_OK)
+        status = steps_open(&self->model, &self->narrow, bulk, &self->knobs, &self->stepper, error);
+    if (status == FURL_OK)
+        status = uploader_open(&self->sender, &self->model, self->options.reproducible, info->max_rows, info->max_picks,
+                               error);
+    if (status != FURL_OK)
+        return status;
+    if (!self->options.reproducible)
+        knobs_add(&self->knobs, "attention least_tiles", 1, false,
+                  (knob_binding){.setting = &self->sender.policy.least_tiles, 4, {2, 4, 8, 16}});
+    self->running.rows = calloc(info->max_rows, sizeof *self->running.rows);
+    return self->running.rows && !self->knobs.out_of_memory ? FURL_OK : fail_memory(error, "the GPU's settings");
+}
+
+static furl_status load(backend *base, const plan *model, const tensor_reader *reader, const progress *sink,
+                        furl_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    furl_status status = program_check(model, error);
+    if (status == FURL_OK)
+        status = device_model_load(&self->model, self->device, model, &self->options, reader, sink, error);
+    if (status == FURL_OK)
+        status = open_runners(self, error);
+    if (status != FURL_OK)
+        return status;
+    self->last_program = &self->narrow;
+    base->info.weight_bytes = self->model.weight_bytes + steps_schedule_bytes(self->stepper);
+    base->info.scratch_bytes = gpu_used_bytes(self->device) - base->info.weight_bytes;
+    base->info.page_tokens = KV_PAGE_TOKENS;
+    base->info.page_bytes[0] = self->model.kv.page_bytes;
+    base->info.max_rounds = MAX_ROUNDS;
+    return FURL_OK;
+}
+
+static furl_status reserve(backend *base, plan_id group, uint32_t page_count, furl_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    return gpu_region_grow(self->device, &self->model.kv_memory, page_count * base->info.page_bytes[group], "KV",
+                           error);
+}
+
+static furl_status peek(backend *base, plan_id buffer, uint32_t row, float *out, furl_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    const phase_output *values = &self->last_program->buffers[buffer];
+    const bool is_logits = buffer == self->last_program->logits_buffer;
+    if (!values->floats || row >= (is_logits ? self->sender.work.pick_count : self->sender.work.row_count))
+        return fail(error, FURL_BAD_ARGUMENT, "the GPU keeps no row %u of buffer %d as floats", row, buffer);
+    return gpu_copy_now(self->device, out, values->floats + (size_t)row * values->stride, values->width * sizeof *out,
+                        error);
+}
+
+static void close_backend(backend *base)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    cuda_stop(base);
+    (void)gpu_finish(self->device, NULL);
+    graphs_clear(&self->graphs, self->device);
+    tracer_close(&self->trace, self->device);
+    uploader_close(&self->sender);
+    steps_close(self->stepper);
+    program_close(&self->narrow);
+    gpu_release(self->device, self->logits_claim_bytes);
+    gpu_region_close(self->device, &self->logits);
+    if (self->model.device)
+        device_model_close(&self->model);
+    gpu_close(self->device);
+    knobs_free(&self->knobs);
+    free(self->running.rows);
+    free(self);
+}
+
+static furl_status read_bandwidth(backend *base, double *bytes_per_s, furl_error *error)
+{
+    return measure_bandwidth(&((cuda_backend *)base)->model, bytes_per_s, error);
+}
+
+static furl_status trace(backend *base, const trace_span **spans, size_t *count, furl_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    return tracer_collect(&self->trace, &self->narrow, spans, count, error);
+}
+
+static const backend_knob *knobs(backend *base, size_t *count)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    *count = self->knobs.count;
+    return self->knobs.knobs;
+}
+
+static furl_status set_knob(backend *base, size_t knob, uint32_t choice, furl_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    const uint32_t before = self->knobs.knobs[knob].chosen;
+    knobs_set(&self->knobs, knob, choice);
+    graphs_clear(&self->graphs, self->device);
+    furl_status status = steps_refresh(self->stepper, error);
+    if (status != FURL_OK)
+        knobs_set(&self->knobs, knob, before);
+    return status;
+}
+
+static furl_status probe(backend *base, size_t knob, double *seconds, furl_error *error)
+{
+    const knob_binding *binding = &((cuda_backend *)base)->knobs.bindings[knob];
+    return binding->probe(binding->probe_context, seconds, error);
+}
+
+static const backend_calls CALLS = {
+    .load = load,
+    .reserve = reserve,
+    .submit = cuda_submit,
+    .wait = cuda_wait,
+    .stop = cuda_stop,
+    .peek = peek,
+    .close = close_backend,
+    .read_bandwidth = read_bandwidth,
+    .trace = trace,
+    .knobs = knobs,
+    .set_knob = set_knob,
+    .probe = probe,
+};
+
+static furl_status find_strategy(const char *name, cuda_strategy *out, furl_error *error)
+{
+    char known[128] = "";
+    for (*out = 0; *out < STRATEGY_COUNT; ++*out) {
+        if (!name || strcmp(name, STRATEGY_NAMES[*out]) == 0)
+            return FURL_OK;
+        const size_t length = strlen(known);
+        (void)snprintf(known + length, sizeof known - length, "%s%s", length > 0 ? ", " : "", STRATEGY_NAMES[*out]);
+    }
+    return fail(error, FURL_BAD_ARGUMENT, "the GPU has no strategy \"%s\"; use one of %s", name, known);
+}
+
+furl_status cuda_backend_open(const backend_options *options, backend **out, furl_error *error)
+{
+    *out = NULL;
+    cuda_backend *self = calloc(1, sizeof *self);
+    if (!self)
+        return fail_memory(error, "the GPU's state");
+    furl_status status = gpu_open(options->device_index, options->memory_bytes, &self->device, error);
+    if (status == FURL_OK)
+        status = find_strategy(options->strategy, &self->strategy, error);
+    if (status != FURL_OK) {
+        gpu_close(self->device);
+        free(self);
+        return status;
+    }
+    const gpu_facts *facts = gpu_describe(self->device);
+    self->options = *options;
+    self->options.strategy = NULL;
+    self->loop_fits = self->strategy != STRATEGY_GRAPH;
+    self->base.calls = &CALLS;
+    (void)snprintf(self->base.info.name, sizeof self->base.info.name, "%s", facts->name);
+    self->base.info.strategy = STRATEGY_NAMES[self->strategy];
+    self->base.info.free_bytes = facts->limit_bytes;
+    *out = &self->base;
+    return FURL_OK;
+}

@@ -1,0 +1,236 @@
+/* The device and its stream. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/cuda/gpu_state.h"
+
+enum {
+    OLDEST_MAJOR = 8,
+    HOPPER_MAJOR = 9,
+    DEFAULT_SHARED_BYTES = 48 << 10,
+    DRIVER_RESERVE_BYTES = 192 << 20, /* left free for kernels' code, graphs and cuBLAS */
+};
+
+furl_status gpu_check(const gpu *device, cudaError_t result, furl_error *error)
+{
+    if (result == cudaSuccess)
+        return FURL_OK;
+    if (result == cudaErrorMemoryAllocation)
+        return fail(error, FURL_OUT_OF_MEMORY, "GPU %d is out of memory; free some, or use --device cpu",
+                    device->index);
+    return fail(error, FURL_DEVICE_ERROR, "GPU %d failed: %s; restart bitfurl, or use --device cpu", device->index,
+                cudaGetErrorString(result));
+}
+
+static furl_status find_device(int index, furl_error *error)
+{
+    int driver = 0;
+    int count = 0;
+    (void)cudaDriverGetVersion(&driver);
+    if (driver == 0)
+        return fail(error, FURL_DEVICE_ERROR,
+                    "no GPU found: there is no NVIDIA driver; install one, or use --device cpu");
+    cudaError_t result = cudaGetDeviceCount(&count);
+    if (result == cudaErrorInsufficientDriver)
+        return fail(error, FURL_DEVICE_ERROR,
+                    "the NVIDIA driver is for CUDA %d.%d and this build needs %d; update it, or use --device cpu",
+                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    if (result != cudaSuccess)
+        return fail(error, FURL_DEVICE_ERROR, "no GPU found: %s; check nvidia-smi, or use --device cpu",
+                    cudaGetErrorString(result));
+    if (index < 0 || index >= count)
+        return fail(error, FURL_DEVICE_ERROR, "there is no GPU %d; use --device cuda:N with N below %d", index, count);
+    return FURL_OK;
+}
+
+static double attribute(const gpu *device, enum cudaDeviceAttr which)
+{
+    int value = 0;
+    (void)cudaDeviceGetAttribute(&value, which, device->index);
+    return value;
+}
+
+static furl_status learn_facts(gpu *device, size_t budget_bytes, furl_error *error)
+{
+    struct cudaDeviceProp properties;
+    furl_status status = gpu_check(device, cudaGetDeviceProperties(&properties, device->index), error);
+    if (status != FURL_OK)
+        return status;
+    if (properties.major < OLDEST_MAJOR)
+        return fail(error, FURL_DEVICE_ERROR,
+                    "%s has compute capability %d.%d, and BF16 tensor cores need 8.0 or later; use --device cpu",
+                    properties.name, properties.major, properties.minor);
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    status = gpu_check(device, cudaSetDevice(device->index), error);
+    if (status == FURL_OK)
+        status = gpu_check(device, cudaMemGetInfo(&free_bytes, &total_bytes), error);
+    free_bytes = free_bytes > DRIVER_RESERVE_BYTES ? free_bytes - DRIVER_RESERVE_BYTES : 0;
+
+    gpu_facts *facts = &device->facts;
+    (void)snprintf(facts->name, sizeof facts->name, "%.127s", properties.name);
+    facts->is_hopper = properties.major == HOPPER_MAJOR;
+    facts->multiprocessors = (uint32_t)properties.multiProcessorCount;
+    facts->shared_bytes = properties.sharedMemPerBlockOptin;
+    facts->bytes_per_clock = 2 * attribute(device, cudaDevAttrMemoryClockRate) *
+                             attribute(device, cudaDevAttrGlobalMemoryBusWidth) / 8 /
+                             attribute(device, cudaDevAttrClockRate);
+    device->has_budget = budget_bytes > 0 && budget_bytes <= free_bytes;
+    facts->limit_bytes = device->has_budget ? budget_bytes : free_bytes;
+    device->runs_together = properties.cooperativeLaunch;
+    return status;
+}
+
+furl_status gpu_open(int index, size_t budget_bytes, gpu **out, furl_error *error)
+{
+    *out = NULL;
+    furl_status status = find_device(index, error);
+    if (status != FURL_OK)
+        return status;
+    gpu *device = calloc(1, sizeof *device);
+    if (!device)
+        return fail_memory(error, "the GPU's state");
+    device->index = index;
+    status = learn_facts(device, budget_bytes, error);
+    if (status == FURL_OK)
+        status = gpu_check(device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), error);
+    if (status == FURL_OK)
+        status = gpu_memory_open(device, error);
+    if (status == FURL_OK)
+        *out = device;
+    else
+        gpu_close(device);
+    return status;
+}
+
+void gpu_close(gpu *device)
+{
+    if (!device)
+        return;
+    if (device->stream) {
+        (void)gpu_finish(device, NULL);
+        (void)cudaStreamDestroy(device->stream);
+    }
+    gpu_memory_close(device);
+    free(device);
+}
+
+const gpu_facts *gpu_describe(const gpu *device)
+{
+    return &device->facts;
+}
+
+static bool succeeds(gpu *device, cudaError_t result)
+{
+    if (device->first_failure == cudaSuccess)
+        device->first_failure = result;
+    return device->first_failure == cudaSuccess;
+}
+
+/* The current device belongs to the calling thread, which may differ from call to call. */
+static bool can_queue(gpu *device)
+{
+    return succeeds(device, cudaSetDevice(device->index));
+}
+
+void *gpu_stream(gpu *device)
+{
+    (void)can_queue(device);
+    return device->stream;
+}
+
+void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
+{
+    if (can_queue(device))
+        succeeds(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, device->stream));
+}
+
+static cudaError_t start_kernel(gpu *device, const gpu_launch *launch, bool together)
+{
+    if (launch->shared_bytes > DEFAULT_SHARED_BYTES) {
+        cudaError_t result = cudaFuncSetAttribute(launch->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                                  (int)device->facts.shared_bytes);
+        if (result != cudaSuccess)
+            return result;
+    }
+    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                   .val.programmaticStreamSerializationAllowed = 1};
+    cudaLaunchAttribute cooperate = {.id = cudaLaunchAttributeCooperative, .val.cooperative = 1};
+    const cudaLaunchConfig_t config = {
+        .gridDim = {launch->blocks, 1, 1},
+        .blockDim = {launch->threads, 1, 1},
+        .dynamicSmemBytes = launch->shared_bytes,
+        .stream = device->stream,
+        .attrs = together ? &cooperate : &overlap,
+        .numAttrs = together || (launch->overlaps && device->facts.is_hopper),
+    };
+    void *arguments[] = {(void *)launch->argument};
+    return cudaLaunchKernelExC(&config, launch->kernel, arguments);
+}
+
+void gpu_run(gpu *device, const gpu_launch *launch)
+{
+    if (can_queue(device))
+        succeeds(device, start_kernel(device, launch, false));
+}
+
+bool gpu_run_together(gpu *device, const gpu_launch *launch)
+{
+    if (!device->runs_together)
+        return false;
+    if (!can_queue(device))
+        return true;
+    cudaError_t result = start_kernel(device, launch, true);
+    if (result == cudaErrorCooperativeLaunchTooLarge) {
+        (void)cudaGetLastError();
+        return false;
+    }
+    succeeds(device, result);
+    return true;
+}
+
+void gpu_record_begin(gpu *device)
+{
+    if (can_queue(device))
+        succeeds(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeRelaxed));
+}
+
+furl_status gpu_record_end(gpu *device, gpu_graph **out, furl_error *error)
+{
+    cudaGraph_t recorded = NULL;
+    cudaGraphExec_t runnable = NULL;
+    if (succeeds(device, cudaStreamEndCapture(device->stream, &recorded)))
+        succeeds(device, cudaGraphInstantiateWithFlags(&runnable, recorded, 0));
+    if (recorded)
+        (void)cudaGraphDestroy(recorded);
+    *out = (gpu_graph *)runnable;
+    return gpu_check(device, device->first_failure, error);
+}
+
+void gpu_replay(gpu *device, gpu_graph *graph)
+{
+    if (can_queue(device))
+        succeeds(device, cudaGraphLaunch((cudaGraphExec_t)graph, device->stream));
+}
+
+void gpu_graph_free(gpu *device, gpu_graph *graph)
+{
+    (void)device;
+    if (graph)
+        (void)cudaGraphExecDestroy((cudaGraphExec_t)graph);
+}
+
+furl_status gpu_poll(gpu *device, bool *idle, furl_error *error)
+{
+    cudaError_t result = cudaStreamQuery(device->stream);
+    *idle = result != cudaErrorNotReady;
+    if (*idle)
+        succeeds(device, result);
+    return gpu_check(device, device->first_failure, error);
+}
+
+furl_status gpu_finish(gpu *device, furl_error *error)
+{
+    succeeds(device, cudaStreamSynchronize(device->stream));
+    return gpu_check(device, device->first_failure, error);
+}

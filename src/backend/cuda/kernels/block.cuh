@@ -1,0 +1,102 @@
+// One block of the step kernel: its shared memory, and the consumer warps' side of the ring.
+#ifndef FURL_BACKEND_CUDA_KERNELS_BLOCK_CUH
+#define FURL_BACKEND_CUDA_KERNELS_BLOCK_CUH
+
+#include "backend/cuda/kernels/step_kernel.h"
+#include "backend/cuda/kernels/warp.cuh"
+#include "codec/tile.h"
+#include "plan/plan.h"
+
+// The ring holds items of any size, numbered as they are issued. Item n uses slot n % 32, and lane n % 32 of the
+// producer keeps track of it.
+constexpr uint32_t RING_SLOTS = 32;
+
+// A warp's next item is at most CONSUMER_WARPS after one that has been issued. With no more than this many held, the
+// slot's previous item is then over, so a barrier's parity cannot be mistaken for the one before.
+constexpr uint32_t RING_MAX_HELD = RING_SLOTS - CONSUMER_WARPS;
+
+// The padding spreads the eight heads over the banks.
+constexpr uint32_t QUERY_STRIDE = PLAN_MAX_HEAD_DIM + 8;
+
+struct alignas(16) ring_item {
+    uint64_t ends; // as in its bundle
+    uint32_t offset;
+};
+
+// It lives in shared memory because LINEAR needs every register.
+struct loop_place {
+    uint32_t round;
+    uint32_t phase_index;
+    uint32_t done_parts;
+};
+
+struct block_state {
+    uint64_t full[RING_SLOTS];
+    uint64_t empty[RING_SLOTS];
+    ring_item items[RING_SLOTS];
+    alignas(16) uint16_t queries[GROUP_ROWS][QUERY_STRIDE];
+    uint16_t fresh_kv[2][PLAN_MAX_HEAD_DIM];
+    float norm_scales[2 * GROUP_ROWS];
+    loop_place place;
+    phase now;
+    attention_unit first_unit; // of this block, in this round
+    uint32_t unit_begin;
+    uint32_t unit_end;
+    uint32_t progress; // see progress_mark
+    uint32_t expected_arrivals;
+    uint32_t merges_splits;
+};
+static_assert(sizeof(block_state) <= STEP_STATE_BYTES && STEP_STATE_BYTES % RING_ALIGNMENT == 0);
+
+DEVICE block_state &block()
+{
+    return *reinterpret_cast<block_state *>(shared_memory());
+}
+
+template <class T>
+DEVICE T *scratch()
+{
+    return reinterpret_cast<T *>(shared_memory() + STEP_STATE_BYTES);
+}
+
+// Tells the producer that every block has finished all that comes before this point.
+DEVICE uint32_t progress_mark(const step_arguments &args, uint32_t round, uint32_t phase_index, bool kv_is_stored)
+{
+    return 2 * (round * args.phase_count + phase_index) + kv_is_stored;
+}
+
+DEVICE bool attend_stores_kv(const step_arguments &args)
+{
+    return !(args.work.parts & 1U << PART_STORE_KV);
+}
+
+DEVICE void consumers_meet()
+{
+    meet(1, CONSUMER_THREADS);
+}
+
+struct consumer {
+    const step_arguments &args;
+    uint32_t warp;
+    uint32_t next_item; // the first that the block has not yet begun on
+
+    DEVICE uint8_t *overlay() const
+    {
+        return shared_memory() + args.overlays_at + warp * TILE_WEIGHTS;
+    }
+
+    DEVICE ring_item take(uint32_t item) const
+    {
+        barrier_wait(&block().full[item % RING_SLOTS], item / RING_SLOTS % 2);
+        return block().items[item % RING_SLOTS];
+    }
+
+    // An item is free after one arrival for each tile of a bundle. The warp must have synchronized since its last read.
+    DEVICE void release(uint32_t item, uint32_t arrivals) const
+    {
+        if (lane_index() < arrivals)
+            barrier_arrive(&block().empty[item % RING_SLOTS]);
+    }
+};
+
+#endif

@@ -1,0 +1,51 @@
+// EMBED. The matrix may also be the output head, so it is in tiles: a warp decodes one and keeps a row of it.
+#ifndef FURL_BACKEND_CUDA_KERNELS_EMBED_CUH
+#define FURL_BACKEND_CUDA_KERNELS_EMBED_CUH
+
+#include "backend/cuda/kernels/block.cuh"
+#include "backend/cuda/kernels/output.cuh"
+#include "backend/cuda/kernels/tile.cuh"
+
+DEVICE void embed_tile(const consumer &self, uint32_t row, uint32_t across_index)
+{
+    const device_matrix &matrix = block().now.embed;
+    const phase_output &out = block().now.output;
+    const uint32_t token = static_cast<uint32_t>(self.args.work.rows[row].token);
+    const uint32_t first_col = across_index * TILE_COLS;
+    const bool has_row = lane_index() / 4 == token % TILE_ROWS / 2;
+
+    float2 gains[2 * TILE_STEPS];
+#pragma unroll
+    for (uint32_t n = 0; n < 2 * TILE_STEPS; n++)
+        gains[n] = load_pair(out.gains, first_col + fragment_col(n / 2) + n % 2 * 2, 1);
+    tile_fragments weights;
+    decode_tile(find_tile(matrix, token / TILE_ROWS, across_index), self.overlay(), weights);
+
+    float squares = 0;
+#pragma unroll
+    for (uint32_t n = 0; n < 2 * TILE_STEPS; n++) {
+        const uint32_t col = first_col + fragment_col(n / 2) + n % 2 * 2;
+        const uint32_t pair = token % 2 ? weights[n / 2][n % 2 * 2 + 1] : weights[n / 2][n % 2 * 2];
+        const float2 values =
+            make_float2(col < out.width ? low_bf16(pair) : 0, col + 1 < out.width ? high_bf16(pair) : 0);
+        if (has_row)
+            write_pair(out, row, col, values, gains[n]);
+        squares += sum_of_squares(values);
+        if (n % 4 == 3) {
+            squares = lanes_sum<1, 2>(squares);
+            if (has_row && out.gains && lane_index() % 2 == 0)
+                write_squares(out, row, col, squares);
+            squares = 0;
+        }
+    }
+}
+
+DEVICE void embed_part(const consumer &self)
+{
+    const uint32_t across = block().now.embed.across;
+    const uint32_t tasks = self.args.work.row_count * across;
+    for (uint32_t task = self.warp * gridDim.x + blockIdx.x; task < tasks; task += CONSUMER_WARPS * gridDim.x)
+        embed_tile(self, task / across, task % across);
+}
+
+#endif

@@ -1,0 +1,146 @@
+/* Starts a batch, and hands over its tokens as the GPU publishes them. */
+#include <sched.h>
+#include <string.h>
+
+#include "backend/cuda/state.h"
+#include "base/checked.h"
+
+enum { LOOKS_PER_POLL = 512 };
+
+/* Logits for hundreds of picks would be most of the scratch, so they take memory only once they are needed. */
+static furl_status reserve_logits(cuda_backend *self, furl_error *error)
+{
+    const size_t row_bytes = program_stride(self->sender.vocabulary) * sizeof(float);
+    const size_t bytes = self->sender.work.pick_count * row_bytes;
+    if (bytes <= self->logits.usable_bytes)
+        return FURL_OK;
+    gpu_release(self->device, self->logits_claim_bytes);
+    furl_status status = gpu_region_grow(self->device, &self->logits, bytes, "the logits", error);
+    self->logits_claim_bytes = self->logits.capacity_bytes - self->logits.usable_bytes;
+    (void)gpu_claim(self->device, self->logits_claim_bytes, "the logits", NULL);
+    return status;
+}
+
+static furl_status send(cuda_backend *self, uint32_t rounds, bool units_for_prompts, furl_error *error)
+{
+    batch work = self->running.work;
+    work.rounds = rounds;
+    self->sender.policy.blocks = steps_blocks(self->stepper);
+    furl_status status = uploader_send(&self->sender, &work, units_for_prompts, error);
+    if (self->graph_moves != self->sender.moves)
+        graphs_clear(&self->graphs, self->device);
+    self->graph_moves = self->sender.moves;
+    return status == FURL_OK ? reserve_logits(self, error) : status;
+}
+
+static device_span *spans_wanted(const cuda_backend *self)
+{
+    return self->running.work.trace ? self->trace.times : NULL;
+}
+
+static void launch_each_phase(void *context)
+{
+    cuda_backend *self = context;
+    const device_work *work = &self->sender.work;
+    const uint32_t end = work->pick_count > 0 ? self->narrow.phase_count : self->narrow.head_phase;
+    for (uint32_t index = 0; index < end; index++)
+        steps_run_phase(self->stepper, &self->narrow, index, work, spans_wanted(self));
+}
+
+/* Sends as many of the remaining rounds as the strategy can take. */
+static furl_status start_rounds(cuda_backend *self, furl_error *error)
+{
+    running_batch *running = &self->running;
+    const device_work *work = &self->sender.work;
+    running->round = 0;
+    self->last_program = &self->narrow;
+    furl_status status = FURL_OK;
+    if (self->loop_fits) {
+        status = send(self, running->work.rounds, true, error);
+        if (status != FURL_OK || steps_run_loop(self->stepper, &self->narrow, work, spans_wanted(self))) {
+            running->work.rounds = 0;
+            return status;
+        }
+        self->loop_fits = false;
+        self->base.info.strategy = "graph";
+        status = gpu_finish(self->device, error);
+    }
+    running->work.rounds--;
+    if (status == FURL_OK)
+        status = send(self, 1, true, error);
+    if (status != FURL_OK)
+        return status;
+    const graph_key key = {work->row_count, work->pick_count, work->parts, 0};
+    if (!running->work.trace)
+        return graphs_run(&self->graphs, self->device, key, launch_each_phase, self, error);
+    launch_each_phase(self);
+    return FURL_OK;
+}
+
+furl_status cuda_submit(backend *base, const batch *work, furl_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    running_batch *running = &self->running;
+    memcpy(running->rows, work->rows, work->row_count * sizeof *work->rows);
+    running->work = *work;
+    running->work.rows = running->rows;
+    running->work.rounds = (uint32_t)max_size(work->rounds, 1);
+    running->stop_wanted = false;
+    furl_status status = FURL_OK;
+    if (work->trace)
+        status = tracer_begin(&self->trace, &self->narrow, steps_blocks(self->stepper), error);
+    return status == FURL_OK ? start_rounds(self, error) : status;
+}
+
+static furl_status await_result(cuda_backend *self, const published_pick *result, furl_error *error)
+{
+    bool idle = false;
+    for (uint32_t looks = 1; __atomic_load_n(&result->state, __ATOMIC_ACQUIRE) == RESULT_PENDING; looks++) {
+        if (idle)
+            return fail(error, FURL_DEVICE_ERROR, "the GPU ended a step without a token; restart bitfurl");
+        furl_status status = looks % LOOKS_PER_POLL == 0 ? gpu_poll(self->device, &idle, error) : FURL_OK;
+        if (status != FURL_OK)
+            return status;
+        sched_yield();
+    }
+    return FURL_OK;
+}
+
+furl_status cuda_wait(backend *base, pick_result *picks, bool *last, furl_error *error)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    running_batch *running = &self->running;
+    const uint32_t pick_count = self->sender.work.pick_count;
+    const published_pick *results = self->sender.work.results + (size_t)running->round++ * pick_count;
+    *last = true;
+    for (uint32_t i = 0; i < pick_count; i++) {
+        furl_status status = await_result(self, &results[i], error);
+        if (status != FURL_OK)
+            return status;
+        picks[i] = (pick_result){results[i].token, results[i].logits_hash};
+    }
+    if (pick_count > 0 && results[0].state != RESULT_LAST) {
+        *last = false;
+        return FURL_OK;
+    }
+    furl_status status = gpu_finish(self->device, error);
+    if (status != FURL_OK || running->work.rounds == 0 || running->stop_wanted)
+        return status;
+
+    for (uint32_t row = 0; row < pick_count; row++) {
+        running->rows[row].position++;
+        running->rows[row].token = picks[row].token == PICK_NO_TOKEN ? 0 : picks[row].token;
+    }
+    running->work.trace = false;
+    status = start_rounds(self, error);
+    *last = status != FURL_OK;
+    return status;
+}
+
+void cuda_stop(backend *base)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    self->running.stop_wanted = true;
+    if (self->sender.stop)
+        __atomic_store_n(self->sender.stop, 1, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,22 @@
+/* For each block of the step kernel, every copy that its producer makes in a round. */
+#ifndef FURL_BACKEND_CUDA_SCHEDULE_H
+#define FURL_BACKEND_CUDA_SCHEDULE_H
+
+#include "backend/cuda/kernels/step_kernel.h"
+#include "backend/cuda/program.h"
+
+/* Starts zeroed. The addresses are the device's; see step_arguments. */
+typedef struct {
+    bundle *bundles;
+    uint32_t *starts;
+    size_t bytes; /* of the bundles */
+    uint32_t blocks;
+    uint32_t bundle_tiles;
+} schedule;
+
+/* Replaces what `out` held. It serves every program of the same model. On failure `out` is as it was. */
+furl_status schedule_build(schedule *out, const program *code, uint32_t blocks, uint32_t bundle_tiles,
+                           furl_error *error);
+void schedule_free(schedule *old, gpu *device);
+
+#endif

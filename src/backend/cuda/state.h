@@ -1,0 +1,44 @@
+/* The CUDA back end's state, shared by backend.c, which opens and loads, and rounds.c, which runs batches. */
+#ifndef FURL_BACKEND_CUDA_STATE_H
+#define FURL_BACKEND_CUDA_STATE_H
+
+#include "backend/cuda/graphs.h"
+#include "backend/cuda/steps.h"
+#include "backend/cuda/tracer.h"
+#include "backend/cuda/upload.h"
+
+typedef enum { STRATEGY_AUTO, STRATEGY_LOOP, STRATEGY_LOOP_ASYNC, STRATEGY_GRAPH, STRATEGY_COUNT } cuda_strategy;
+
+/* The batch that is running. A strategy other than the loop does one round at a time, and `wait` starts the next. */
+typedef struct {
+    batch work;      /* its rows are the copy below, and `rounds` counts those not yet sent */
+    batch_row *rows; /* [max_rows] */
+    uint32_t round;  /* the next to wait for, of those sent */
+    bool stop_wanted;
+} running_batch;
+
+typedef struct {
+    backend base;
+    backend_options options;
+    cuda_strategy strategy;
+    gpu *device;
+    device_model model;
+    program narrow; /* for the step kernel's own LINEAR */
+    const program *last_program;
+    steps *stepper;
+    bool loop_fits; /* until a launch says otherwise */
+    uploader sender;
+    gpu_region logits;
+    size_t logits_claim_bytes; /* what they may yet grow by */
+    graph_cache graphs;
+    uint32_t graph_moves; /* the sender's, when the graphs were recorded */
+    knob_table knobs;
+    tracer trace;
+    running_batch running;
+} cuda_backend;
+
+furl_status cuda_submit(backend *base, const batch *work, furl_error *error);
+furl_status cuda_wait(backend *base, pick_result *picks, bool *last, furl_error *error);
+void cuda_stop(backend *base);
+
+#endif

@@ -1,0 +1,182 @@
+#include "backend/cuda/steps.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/cuda/schedule.h"
+#include "base/checked.h"
+#include "codec/gpu_tile.h"
+
+enum {
+    KIB = 1024,
+    MAX_GROUPS = STEPS_MAX_ROWS / GROUP_ROWS,
+    BATCH_CLASSES = 3,
+    SMALL_SHARED_BYTES = 128 * KIB, /* below this a ring is too short for bundles of four */
+};
+
+/* The largest batch of each class that has settings of its own. */
+static const uint32_t CLASS_ROWS[BATCH_CLASSES] = {1, GROUP_ROWS, STEPS_MAX_ROWS};
+
+typedef struct {
+    uint32_t shared_kib;
+    uint32_t in_flight_kib;
+    uint32_t prefetch_kib;
+    uint32_t prefetch_percent; /* of the bus's rated speed */
+} ring_settings;
+
+struct steps {
+    const device_model *model;
+    const program *code;
+    bool bulk;
+    uint32_t blocks;
+    uint32_t bundle_tiles;
+    ring_settings rings[BATCH_CLASSES];
+    schedule copies;
+};
+
+static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
+{
+    ring_settings *ring = &runner->rings[class];
+    const uint32_t most_kib = (uint32_t)(gpu_describe(runner->model->device)->shared_bytes / KIB);
+    const struct {
+        const char *name;
+        knob_binding binding;
+    } all[] = {
+        {"in_flight_kib", {.setting = &ring->in_flight_kib, 8, {24, 30, 36, 42, 48, 60, 72, 256}}},
+        {"shared_kib", {.setting = &ring->shared_kib, most_kib > 195 ? 4 : 0, {131, 163, 195, most_kib}}},
+        {"prefetch_kib", {.setting = &ring->prefetch_kib, runner->bulk ? 5 : 0, {0, 48, 96, 144, 192}}},
+        {"prefetch_percent", {.setting = &ring->prefetch_percent, runner->bulk ? 5 : 0, {60, 80, 95, 110, 140}}},
+    };
+    /* The driver adds 1 KiB, and takes the next step of 132, 164, 196 or 228 from the L1 cache. */
+    *ring = (ring_settings){(uint32_t)min_size(most_kib, 195), 48, runner->bulk ? 96 : 0, 95};
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        char name[sizeof knobs->knobs->name];
+        (void)snprintf(name, sizeof name, "rows=%u loop %s", CLASS_ROWS[class], all[i].name);
+        if (all[i].binding.value_count > 0)
+            knobs_add(knobs, name, CLASS_ROWS[class], false, all[i].binding);
+    }
+}
+
+static void add_knobs(steps *runner, knob_table *knobs)
+{
+    const gpu_facts *facts = gpu_describe(runner->model->device);
+    const uint32_t all = facts->multiprocessors;
+    const uint32_t even = all / 16 * 16; /* the usual heights divide by it */
+    runner->blocks = all;
+    if (even > 0 && even < all) {
+        runner->blocks = even * 20 >= all * 19 ? even : all;
+        knobs_add(knobs, "loop blocks", 1, false, (knob_binding){.setting = &runner->blocks, 2, {even, all}});
+    }
+    runner->bundle_tiles = facts->shared_bytes < SMALL_SHARED_BYTES ? 2 : BUNDLE_MAX_TILES;
+    knobs_add(knobs, "loop bundle_tiles", 1, false,
+              (knob_binding){.setting = &runner->bundle_tiles, 2, {2, BUNDLE_MAX_TILES}});
+    for (size_t class = 0; class < BATCH_CLASSES; class ++)
+        add_ring_knobs(runner, knobs, class);
+}
+
+furl_status steps_open(const device_model *model, const program *code, bool bulk, knob_table *knobs, steps **out,
+                       furl_error *error)
+{
+    steps *runner = calloc(1, sizeof *runner);
+    *out = runner;
+    if (!runner)
+        return fail_memory(error, "the step kernel's settings");
+    *runner = (steps){.model = model, .code = code, .bulk = bulk};
+    add_knobs(runner, knobs);
+    return steps_refresh(runner, error);
+}
+
+void steps_close(steps *runner)
+{
+    if (runner)
+        schedule_free(&runner->copies, runner->model->device);
+    free(runner);
+}
+
+furl_status steps_refresh(steps *runner, furl_error *error)
+{
+    if (runner->copies.blocks == runner->blocks && runner->copies.bundle_tiles == runner->bundle_tiles)
+        return FURL_OK;
+    return schedule_build(&runner->copies, runner->code, runner->blocks, runner->bundle_tiles, error);
+}
+
+uint32_t steps_blocks(const steps *runner)
+{
+    return runner->copies.blocks;
+}
+
+size_t steps_schedule_bytes(const steps *runner)
+{
+    return runner->copies.bytes;
+}
+
+static size_t scratch_bytes(const step_arguments *args)
+{
+    const size_t linear_floats = args->parts & 1U << PART_LINEAR ? args->work.row_count * PASS_SUMS_STRIDE : 0;
+    const size_t attention_floats = (size_t)args->work.unit_heads * (args->kv.padded_dim + PARTIAL_PADDING);
+    const size_t bytes = CONSUMER_WARPS * max_size(linear_floats, attention_floats) * sizeof(float);
+    return round_up(max_size(bytes, SELECT_BINS * sizeof(uint64_t)), RING_ALIGNMENT);
+}
+
+static void lay_out_ring(const steps *runner, step_arguments *args)
+{
+    size_t class = 0;
+    while (class + 1 < BATCH_CLASSES && args->work.row_count > CLASS_ROWS[class])
+        class ++;
+    const ring_settings *ring = &runner->rings[class];
+    const bool decodes = runner->model->packed && args->parts & (1U << PART_LINEAR | 1U << PART_EMBED);
+    const bool streams = args->parts & (1U << PART_LINEAR | 1U << PART_ATTEND);
+    args->overlays_at = (uint32_t)(STEP_STATE_BYTES + scratch_bytes(args));
+    args->ring_at = args->overlays_at + (decodes ? CONSUMER_WARPS * TILE_WEIGHTS : 0);
+    args->ring_bytes = streams ? ring->shared_kib * KIB - args->ring_at : 0;
+
+    const uint32_t tiles = runner->copies.bundle_tiles;
+    const uint32_t bundle_kib = tiles * (runner->model->packed ? 3 : 4);
+    const double bytes_per_clock = gpu_describe(runner->model->device)->bytes_per_clock * ring->prefetch_percent / 100;
+    args->bundle_shift = (uint32_t)__builtin_ctz(tiles);
+    args->in_flight_bytes = ring->in_flight_kib * KIB;
+    args->prefetch_bundles = args->end_phase - args->first_phase > 1 ? ring->prefetch_kib / bundle_kib : 0;
+    args->cycles_per_kib = bytes_per_clock > 1 ? (uint32_t)(KIB * runner->copies.blocks / bytes_per_clock) : 0;
+}
+
+static gpu_launch prepare(const steps *runner, const program *code, step_arguments *args)
+{
+    args->kv = runner->model->kv;
+    args->phases = code->device_phases;
+    args->phase_count = code->phase_count;
+    args->schedule = runner->copies.bundles;
+    args->schedule_at = runner->copies.starts;
+    lay_out_ring(runner, args);
+    const bool two_groups = args->parts & 1U << PART_LINEAR && args->work.row_count > GROUP_ROWS;
+    return (gpu_launch){.kernel = step_kernel(two_groups ? MAX_GROUPS : 1, runner->bulk),
+                        .argument = args,
+                        .blocks = runner->copies.blocks,
+                        .threads = STEP_THREADS,
+                        .shared_bytes = args->ring_at + args->ring_bytes,
+                        .overlaps = !args->loops};
+}
+
+bool steps_run_loop(steps *runner, const program *code, const device_work *work, device_span *spans)
+{
+    step_arguments args = {.work = *work,
+                           .spans = spans,
+                           .end_phase = work->pick_count > 0 ? code->phase_count : code->head_phase,
+                           .parts = work->parts,
+                           .loops = true};
+    const gpu_launch launch = prepare(runner, code, &args);
+    return gpu_run_together(code->device, &launch);
+}
+
+void steps_run_phase(steps *runner, const program *code, uint32_t phase_index, const device_work *work,
+                     device_span *spans)
+{
+    for (uint32_t parts = code->phases[phase_index].parts & work->parts; parts != 0; parts &= parts - 1) {
+        step_arguments args = {.work = *work,
+                               .spans = spans,
+                               .first_phase = phase_index,
+                               .end_phase = phase_index + 1,
+                               .parts = parts & -parts};
+        const gpu_launch launch = prepare(runner, code, &args);
+        gpu_run(code->device, &launch);
+    }
+}

@@ -1,0 +1,32 @@
+/* Sends a batch to the GPU in one copy, and owns what kernels need beside it: see device_work. */
+#ifndef FURL_BACKEND_CUDA_UPLOAD_H
+#define FURL_BACKEND_CUDA_UPLOAD_H
+
+#include "backend/cuda/device_model.h"
+#include "backend/cuda/units.h"
+
+/* Starts zeroed. */
+typedef struct {
+    gpu *device;
+    unit_policy policy; /* `blocks` may be lowered, and `least_tiles` changed, between batches */
+    uint32_t vocabulary;
+    uint32_t max_rows;
+    uint32_t max_picks;
+    device_work work; /* of the last batch sent */
+    uint32_t moves;   /* how often its addresses have changed */
+    uint32_t *stop;
+    uint32_t *attending; /* [max_rows] */
+    uint8_t *host_block;
+    uint8_t *device_block;
+    size_t block_bytes;
+} uploader;
+
+furl_status uploader_open(uploader *out, const device_model *model, bool reproducible, uint32_t max_rows,
+                          uint32_t max_picks, furl_error *error);
+void uploader_close(uploader *sender);
+
+/* The stream must be idle. With `units_for_prompts` false, sequences of several rows get no attention units, and the
+ * caller attends for them. */
+furl_status uploader_send(uploader *sender, const batch *work, bool units_for_prompts, furl_error *error);
+
+#endif

@@ -173,8 +173,8 @@ static furl_status conclude(bench_session *session, furl_status status, furl_err
     }
     if (status == FURL_OK && session->trace.file.stream)
         status = trace_file_commit(&session->trace, error);
-    if (status == FURL_OK)
-        status = bench_check_hashes(session->results, error);
+    if (status == FURL_OK && session->history.breach.status != FURL_OK)
+        status = fail(error, session->history.breach.status, "%s", session->history.breach.message);
     if (status == FURL_OK && session->skipped_count > 0)
         status = fail(error, FURL_BAD_ARGUMENT, "%zu rows were skipped; leave out the choices that were refused",
                       session->skipped_count);
@@ -195,6 +195,7 @@ static int bench_model(const char *name, const bench_flags *flags, uint32_t repe
     status = conclude(&state.session, status, &error);
     draft_close(&state.session.trace.file);
     json_decref(state.session.results);
+    free(state.session.history.runs);
     model_close(state.model);
     return finish_command(status, &error);
 }

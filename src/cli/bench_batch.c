@@ -1,5 +1,6 @@
 #include "cli/bench_batch.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/checked.h"
@@ -35,17 +36,23 @@ static furl_status warm_up(bench_session *session, bench_row *row, furl_error *e
     return status == FURL_DEVICE_ERROR ? status : FURL_OK;
 }
 
-static furl_status time_row(bench_row *row, furl_error *error)
+static furl_status time_row(bench_session *session, bench_row *row, furl_error *error)
 {
     measurement result;
     furl_status status = run_row(row, UINT32_MAX, false, &result, error);
     if (status != FURL_OK)
         return status;
-    row->hash_varied |= row->run_count > 0 && result.logits_hash != row->logits_hash;
     row->logits_hash = result.logits_hash;
     row->prefill_seconds[row->run_count] = result.prefill_seconds;
     row->decode_seconds[row->run_count++] = result.decode_seconds;
-    return FURL_OK;
+    run_record record = {.batch = row->work.batch,
+                         .weights = row->host->weights,
+                         .knob_setting = row->combination,
+                         .is_tuned = row->host->tuned_knobs > 0,
+                         .reproducible = row->host->reproducible,
+                         .logits_hash = result.logits_hash};
+    (void)snprintf(record.strategy, sizeof record.strategy, "%s", row->host->device->info.strategy);
+    return run_history_add(&session->history, &record) ? FURL_OK : fail_memory(error, "the results");
 }
 
 /* Tracing slows a step, so it has a run of its own. */
@@ -88,7 +95,7 @@ static furl_status time_rows(bench_session *session, bench_row *rows, size_t cou
         if (run < BANDWIDTH_RUNS)
             status = sample_bandwidth(rows->host->device, &bandwidths[run], error);
         for (size_t i = 0; i < count && status == FURL_OK; i++)
-            status = rows[i].is_skipped ? FURL_OK : time_row(&rows[i], error);
+            status = rows[i].is_skipped ? FURL_OK : time_row(session, &rows[i], error);
     }
     *read_bytes_per_s = summarize(bandwidths, min_size(session->repeats, BANDWIDTH_RUNS)).median;
     return status;

@@ -4,6 +4,7 @@
 
 #include "cli/bench_rows.h"
 #include "cli/trace_file.h"
+#include "engine/exactness.h"
 
 typedef struct {
     sweep knobs;
@@ -12,6 +13,7 @@ typedef struct {
     bool prints_rows;
     trace_file trace; /* with no stream if none is wanted */
     json_t *results;  /* each row is appended */
+    run_history history;
     size_t skipped_count;
 } bench_session;
 

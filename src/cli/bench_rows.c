@@ -64,7 +64,7 @@ static json_t *describe_setting(const bench_row *row, const bench_conditions *co
     device_name(host->where, where);
     // clang-format off
     return json_pack("{so so si si sI sb sb ss ss ss sb sI sI sI sI sI sf so ss}",
-        "logits_hash", row->hash_varied ? json_null() : json_hash(row->logits_hash),
+        "logits_hash", json_hash(row->logits_hash),
         "knobs", describe_knobs(row),
         "prompt", (int)row->work.prompt_tokens,
         "steps", (int)row->work.steps,
@@ -162,39 +162,4 @@ void bench_print_row(const json_t *row, bool is_first)
     }
     (void)putchar('\n');
     (void)fflush(stdout);
-}
-
-static bool agree_on(const json_t *a, const json_t *b, const char *field)
-{
-    return json_equal(json_object_get(a, field), json_object_get(b, field));
-}
-
-/* Outside reproducible mode a knob may change the order of sums, and each kind of weights is tuned apart. */
-static bool must_match(const json_t *a, const json_t *b)
-{
-    if (!agree_on(a, b, "batch") || !agree_on(a, b, "strategy"))
-        return false;
-    return json_is_true(json_object_get(a, "reproducible")) ||
-           (agree_on(a, b, "knobs") && number_of(a, "tuned_knobs") == 0 && number_of(b, "tuned_knobs") == 0);
-}
-
-furl_status bench_check_hashes(const json_t *rows, furl_error *error)
-{
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        const json_t *row = json_array_get(rows, i);
-        if (json_is_null(json_object_get(row, "logits_hash")))
-            return fail(error, FURL_DEVICE_ERROR,
-                        "%s weights at batch %.0f gave different logits from run to run; please report this bug",
-                        text_of(row, "weights"), number_of(row, "batch"));
-        for (size_t earlier = 0; earlier < i; earlier++) {
-            const json_t *other = json_array_get(rows, earlier);
-            if (must_match(row, other) && !agree_on(row, other, "logits_hash"))
-                return fail(
-                    error, FURL_DEVICE_ERROR,
-                    "at batch %.0f the logits differ, %s from %s weights and %s from %s; please report this bug",
-                    number_of(row, "batch"), text_of(other, "logits_hash"), text_of(other, "weights"),
-                    text_of(row, "logits_hash"), text_of(row, "weights"));
-        }
-    }
-    return FURL_OK;
 }

@@ -21,7 +21,6 @@ typedef struct {
     double *prefill_seconds; /* [repeats] each */
     double *decode_seconds;
     uint64_t logits_hash;
-    bool hash_varied;
 } bench_row;
 
 /* What is the same for the rows of a batch size. */
@@ -39,8 +38,5 @@ json_t *bench_row_json(bench_row *row, const bench_conditions *conditions);
 
 /* Prints a row that bench_row_json made. Before the first goes a heading. */
 void bench_print_row(const json_t *row, bool is_first);
-
-/* Fails if two such rows did the same arithmetic and got different logits. */
-furl_status bench_check_hashes(const json_t *rows, furl_error *error);
 
 #endif

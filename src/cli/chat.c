@@ -49,6 +49,7 @@ static furl_status open_editor(line_reader *input, furl_error *error)
 static furl_status read_typed_line(line_reader *input, furl_error *error)
 {
     int count;
+    (void)take_interrupt();
     const char *typed = el_gets(input->editor, &count);
     bool was_interrupted = take_interrupt();
     if (!typed) {

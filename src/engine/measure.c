@@ -66,7 +66,7 @@ furl_status measure(engine *host, const workload *work, measurement *out, furl_e
     furl_status status = measure_check(host, work, error);
     if (status != FURL_OK)
         return status;
-    request **rows = calloc(work->batch, sizeof *rows);
+    request **rows = calloc(work->batch, sizeof(request *));
     if (!rows)
         return fail_memory(error, "requests");
     host->schedule.prompts_first = true;

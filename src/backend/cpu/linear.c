@@ -11,6 +11,7 @@ typedef struct {
     const cpu_matrix *matrix;
     uint32_t rows;
     staged_input input;
+    size_t stage_parts; /* of each group */
     size_t items;
 } matrix_job;
 
@@ -55,8 +56,8 @@ float cpu_inverse_rms(const float *values, size_t count, float epsilon)
     return (float)(1 / sqrt(total / (double)count + epsilon));
 }
 
-/* Norms a row of input into its place in its group. Past the batch's end it writes zeros. */
-static void stage_row(const matrix_job *job, size_t group, size_t member)
+/* Norms one part of a row of input into its place in its group. Past the batch's end it writes zeros. */
+static void stage_row(const matrix_job *job, size_t group, size_t member, size_t part)
 {
     const cpu_backend *self = job->self;
     const linear_step *linear = &job->step->linear;
@@ -68,7 +69,7 @@ static void stage_row(const matrix_job *job, size_t group, size_t member)
     float scale = gains ? cpu_inverse_rms(values, cols, linear->norm_epsilon) : 1;
     size_t line_stride = (size_t)job->input.group_rows * CPU_LINE_COLS;
 
-    for (size_t span = 0; span < job->input.cols; span += SPAN_COLS) {
+    for (size_t span = part * SPAN_COLS; span < job->input.cols; span += job->stage_parts * SPAN_COLS) {
         size_t end = min_size(span + SPAN_COLS, job->input.cols);
         for (size_t chain = 0; chain < CHAINS; chain++) {
             float *out = staged_chain(&job->input, group, span, chain) + member * CPU_LINE_COLS;
@@ -91,12 +92,12 @@ static void stage_row(const matrix_job *job, size_t group, size_t member)
     }
 }
 
-static void stage_group(void *context, size_t group, size_t thread)
+static void stage_item(void *context, size_t item, size_t thread)
 {
     (void)thread;
     const matrix_job *job = context;
     for (size_t member = 0; member < job->input.group_rows; member++)
-        stage_row(job, group, member);
+        stage_row(job, item / job->stage_parts, member, item % job->stage_parts);
 }
 
 /* sums[row of input][height] are results from number `first`. */
@@ -172,6 +173,9 @@ void cpu_linear(cpu_backend *self, const plan_step *step)
     };
     size_t strips = divide_up(job.matrix->rows, TILE_ROWS);
     job.items = streams ? strips : count_panels(self, strips);
-    cpu_spread(self, "stage", groups, stage_group, &job);
+    /* One row is staged sooner than the pool could be told of it. */
+    size_t spans = job.rows == 1 ? 1 : divide_up(job.input.cols, SPAN_COLS);
+    job.stage_parts = min_size(spans, divide_up(pool_threads(self->team), groups));
+    cpu_spread(self, "stage", groups * job.stage_parts, stage_item, &job);
     cpu_spread(self, span_name(&step->linear), job.items, streams ? stream_item : panel_item, &job);
 }

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "backend/cpu/state.h"
 
@@ -12,6 +13,7 @@ enum {
     TILE_SLACK_BYTES = 2 * CPU_PATCH_GROUP,
     MATRIX_ALIGNMENT = 64,
     MAX_PAGES_AHEAD = 8,
+    YIELDS = 2000,
 };
 
 typedef struct {
@@ -105,8 +107,12 @@ static void encode_piece(const piece *part, cpu_matrix *matrix, uint8_t *out)
 /* Items are handed out in order, so the turn always comes, provided that a piece which fails claims too. */
 static size_t claim(loader *job, size_t item, size_t bytes, size_t alignment)
 {
-    while (job->turn != item)
-        sched_yield();
+    for (int tries = 0; job->turn != item; tries++) {
+        if (tries < YIELDS)
+            sched_yield();
+        else /* an earlier piece is waiting for the disk */
+            usleep(100);
+    }
     size_t offset = round_up(job->claimed_bytes, alignment);
     job->claimed_bytes = offset + bytes;
     job->turn++;

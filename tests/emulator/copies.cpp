@@ -117,11 +117,12 @@ uint32_t shared_window_address(const void *pointer)
     return RESERVED_SHARED_BYTES + static_cast<uint32_t>(static_cast<const uint8_t *>(pointer) - running->shared);
 }
 
-std::string describe_mbarrier(const block &home, const void *barrier)
+phrase describe_mbarrier(const block &home, const void *barrier)
 {
     const mbarrier &state = *static_cast<const mbarrier *>(barrier);
-    return text("the mbarrier at %s (in a phase of parity %u, short of %u of %u arrivals and %d bytes)",
-                describe_address(home, barrier).c_str(), state.parity, state.pending, state.arrivals, state.bytes);
+    return phrase(text("the mbarrier at %s (in a phase of parity %u, short of %u of %u arrivals and %d bytes)",
+                       describe_address(home, barrier).c_str(), state.parity, state.pending, state.arrivals,
+                       state.bytes));
 }
 
 void mbarrier_init(uint64_t *barrier, uint32_t arrivals)

@@ -12,6 +12,7 @@
 #include "emulator/instructions.h"
 #include "emulator/memory.h"
 #include "emulator/settings.h"
+#include "emulator/text.h"
 #include "emulator/warpgroup.h"
 
 namespace emulator
@@ -187,7 +188,7 @@ void watch_word(const uint32_t *word, uint32_t seen, waiting reason, bool must_s
 // copies.cpp
 
 void check_shared(const void *first, size_t bytes, size_t alignment, const char *what);
-std::string describe_mbarrier(const block &home, const void *barrier);
+phrase describe_mbarrier(const block &home, const void *barrier);
 
 // warpgroup.cpp
 
@@ -202,7 +203,7 @@ void record_deadlock(machine &card);
 void catch_bad_accesses();
 std::string kernel_name(const kernel &code);
 std::string describe_block(const block &home);
-std::string describe_address(const block &home, const void *address);
+phrase describe_address(const block &home, const void *address);
 
 } // namespace emulator
 

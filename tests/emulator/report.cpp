@@ -40,7 +40,7 @@ std::string describe_wait(const thread &one)
     case waiting::WORD:
         return text("poll %s, which holds %u", describe_address(home, last.word).c_str(), last.seen);
     case waiting::MBARRIER:
-        return "wait on " + describe_mbarrier(home, last.word);
+        return text("wait on %s", describe_mbarrier(home, last.word).c_str());
     case waiting::GRID_AHEAD:
         return "wait for the kernel ahead";
     case waiting::CLOCK:
@@ -152,12 +152,12 @@ std::string describe_block(const block &home)
     return text("%s, block %u", kernel_name(*home.job->request->code).c_str(), home.index);
 }
 
-std::string describe_address(const block &home, const void *address)
+phrase describe_address(const block &home, const void *address)
 {
     if (!home.shared.is_near(address))
-        return home.card->memory.describe(address);
-    return text("byte %td of shared memory (%zu bytes)", static_cast<const uint8_t *>(address) - home.shared.start,
-                home.shared.bytes);
+        return phrase(home.card->memory.describe(address));
+    return phrase(text("byte %td of shared memory (%zu bytes)",
+                       static_cast<const uint8_t *>(address) - home.shared.start, home.shared.bytes));
 }
 
 void record_failure(machine &card, const std::string &message)

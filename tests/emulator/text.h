@@ -26,6 +26,21 @@ __attribute__((format(printf, 1, 2))) inline std::string text(const char *format
     return line;
 }
 
+// Text with nothing to free, for the arguments of a call that never returns.
+struct phrase {
+    explicit phrase(const std::string &words)
+    {
+        snprintf(letters, sizeof letters, "%s", words.c_str());
+    }
+
+    const char *c_str() const
+    {
+        return letters;
+    }
+
+    char letters[256];
+};
+
 } // namespace emulator
 
 #endif

@@ -20,9 +20,9 @@ void multiply(const blas_product &product)
 {
     for (size_t row = 0; row < product.rows; row++)
         for (size_t output = 0; output < product.outputs; output++) {
-            const uint16_t *inputs = product.inputs + row * product.operand_stride;
-            const uint16_t *weights = product.weights + output * product.operand_stride;
-            float sum = 0;
+            const uint16_t *inputs = product.inputs + row * product.input_stride;
+            const uint16_t *weights = product.weights + output * product.weight_stride;
+            float sum = product.adds ? product.results[row * product.result_stride + output] : 0;
             for (size_t at = 0; at < product.depth; at++)
                 sum += bf16_to_float(inputs[at]) * bf16_to_float(weights[at]);
             product.results[row * product.result_stride + output] = sum;
@@ -57,8 +57,8 @@ void blas_close(blas *library)
 furl_status blas_multiply(blas *library, const blas_product *product, furl_error *error)
 {
     gpu &device = *library->device;
-    if (!is_on_device(device, product->weights, product->outputs, product->depth, product->operand_stride) ||
-        !is_on_device(device, product->inputs, product->rows, product->depth, product->operand_stride) ||
+    if (!is_on_device(device, product->weights, product->outputs, product->depth, product->weight_stride) ||
+        !is_on_device(device, product->inputs, product->rows, product->depth, product->input_stride) ||
         !is_on_device(device, product->results, product->rows, product->outputs, product->result_stride))
         return fail(error, FURL_DEVICE_ERROR, "a product of %u rows, %u outputs and depth %u is empty or out of bounds",
                     product->rows, product->outputs, product->depth);

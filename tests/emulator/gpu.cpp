@@ -125,6 +125,16 @@ void gpu_run(gpu *device, const gpu_launch *launch)
         device->submit({request, {}});
 }
 
+// One stream holds it all, so the kernel ends before the work that would run beside it starts.
+void gpu_run_aside(gpu *device, const gpu_launch *launch)
+{
+    gpu_run(device, launch);
+}
+
+void gpu_rejoin(gpu *)
+{
+}
+
 bool gpu_run_together(gpu *device, const gpu_launch *launch)
 {
     const auto request = checked_launch(device, *launch);

@@ -6,7 +6,8 @@
 #include "backend/cuda/bandwidth.h"
 #include "backend/cuda/state.h"
 
-static const char *const STRATEGY_NAMES[STRATEGY_COUNT] = {"auto", "loop", "loop-async", "graph"};
+static const char *const STRATEGY_NAMES[STRATEGY_COUNT] = {"auto", "loop",   "loop-async",  "graph",
+                                                           "wide", "cublas", "cublas-async"};
 
 static furl_status open_logits(cuda_backend *self, furl_error *error)
 {
@@ -22,9 +23,16 @@ static furl_status open_logits(cuda_backend *self, furl_error *error)
 static furl_status open_runners(cuda_backend *self, furl_error *error)
 {
     backend_info *info = &self->base.info;
-    const bool bulk = gpu_describe(self->device)->is_hopper && self->strategy != STRATEGY_LOOP_ASYNC;
+    const bool bulk = gpu_describe(self->device)->is_hopper && self->strategy != STRATEGY_LOOP_ASYNC &&
+                      self->strategy != STRATEGY_CUBLAS_ASYNC;
     info->max_rows = STEPS_MAX_ROWS;
     info->max_picks = STEPS_MAX_ROWS;
+    if (self->wide_wanted.strategy != PRODUCTS_NONE) {
+        self->wide_wanted.hopper = bulk;
+        wide_choose_limits(&self->model, &self->wide_wanted);
+        info->max_rows = self->wide_wanted.max_rows;
+        info->max_picks = self->wide_wanted.max_picks;
+    }
     furl_status status = open_logits(self, error);
     if (status == FURL_OK)
         status = program_open(&self->narrow, &self->model, STEPS_MAX_ROWS, (float *)self->logits.base, error);
@@ -33,8 +41,14 @@ static furl_status open_runners(cuda_backend *self, furl_error *error)
     if (status == FURL_OK)
         status = uploader_open(&self->sender, &self->model, self->options.reproducible, info->max_rows, info->max_picks,
                                error);
+    if (status == FURL_OK && self->wide_wanted.strategy != PRODUCTS_NONE)
+        status =
+            wide_open(&self->wide, &self->model, &self->wide_wanted, (float *)self->logits.base, &self->knobs, error);
     if (status != FURL_OK)
         return status;
+    if (self->strategy == STRATEGY_AUTO && self->wide_wanted.strategy != PRODUCTS_NONE)
+        knobs_add(&self->knobs, "loop most_rows", STEPS_MAX_ROWS, false,
+                  (knob_binding){.setting = &self->narrow_rows, 2, {STEPS_MAX_ROWS / 2, STEPS_MAX_ROWS}});
     if (!self->options.reproducible)
         knobs_add(&self->knobs, "attention least_tiles", 1, false,
                   (knob_binding){.setting = &self->sender.policy.least_tiles, 4, {2, 4, 8, 16}});
@@ -88,6 +102,7 @@ static void close_backend(backend *base)
     graphs_clear(&self->graphs, self->device);
     tracer_close(&self->trace, self->device);
     uploader_close(&self->sender);
+    wide_close(&self->wide);
     steps_close(self->stepper);
     program_close(&self->narrow);
     gpu_release(self->device, self->logits_claim_bytes);
@@ -125,6 +140,8 @@ static furl_status set_knob(backend *base, size_t knob, uint32_t choice, furl_er
     knobs_set(&self->knobs, knob, choice);
     graphs_clear(&self->graphs, self->device);
     furl_status status = steps_refresh(self->stepper, error);
+    if (status == FURL_OK)
+        status = products_refresh(&self->wide.linear, error);
     if (status != FURL_OK)
         knobs_set(&self->knobs, knob, before);
     return status;
@@ -163,6 +180,33 @@ static furl_status find_strategy(const char *name, cuda_strategy *out, furl_erro
     return fail(error, FURL_BAD_ARGUMENT, "the GPU has no strategy \"%s\"; use one of %s", name, known);
 }
 
+/* Decides how batches of many rows are multiplied, so that what is missing is known before any weight is loaded. */
+static furl_status choose_products(cuda_backend *self, bool reproducible, furl_error *error)
+{
+    const gpu_facts *facts = gpu_describe(self->device);
+    const bool is_forced = self->strategy >= STRATEGY_WIDE;
+    self->narrow_rows = is_forced ? 0 : STEPS_MAX_ROWS;
+    if (is_forced && reproducible)
+        return fail(
+            error, FURL_UNSUPPORTED,
+            "strategy \"%s\" sums in an order that depends on the batch; drop --reproducible, or use --strategy auto",
+            STRATEGY_NAMES[self->strategy]);
+    if (reproducible || (!is_forced && self->strategy != STRATEGY_AUTO))
+        return FURL_OK;
+    if (self->strategy <= STRATEGY_WIDE && facts->is_hopper) {
+        self->wide_wanted.strategy = is_forced ? PRODUCTS_WGMMA : PRODUCTS_AUTO;
+        return FURL_OK;
+    }
+    if (self->strategy == STRATEGY_WIDE)
+        return fail(error, FURL_UNSUPPORTED, "strategy \"wide\" needs a Hopper card, not %s; use --strategy auto",
+                    facts->name);
+    blas *library = NULL;
+    const furl_status status = blas_open(self->device, &library, error);
+    blas_close(library);
+    self->wide_wanted.strategy = status == FURL_OK ? PRODUCTS_CUBLAS : PRODUCTS_NONE;
+    return is_forced ? status : FURL_OK;
+}
+
 furl_status cuda_backend_open(const backend_options *options, backend **out, furl_error *error)
 {
     *out = NULL;
@@ -172,6 +216,8 @@ furl_status cuda_backend_open(const backend_options *options, backend **out, fur
     furl_status status = gpu_open(options->device_index, options->memory_bytes, &self->device, error);
     if (status == FURL_OK)
         status = find_strategy(options->strategy, &self->strategy, error);
+    if (status == FURL_OK)
+        status = choose_products(self, options->reproducible, error);
     if (status != FURL_OK) {
         gpu_close(self->device);
         free(self);

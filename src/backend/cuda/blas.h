@@ -20,9 +20,11 @@ typedef struct {
     uint32_t rows;
     uint32_t outputs;
     uint32_t depth;
-    uint32_t operand_stride; /* of weights and of inputs */
+    uint32_t weight_stride;
+    uint32_t input_stride;
     uint32_t result_stride;
     uint32_t multiprocessors; /* how many it should plan for, or 0 for all */
+    bool adds;                /* to the results that are there */
 } blas_product;
 
 /* Queues it on the device's stream, or records it, as gpu_run does with a launch that does not overlap. */

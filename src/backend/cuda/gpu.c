@@ -111,6 +111,10 @@ void gpu_close(gpu *device)
         (void)gpu_finish(device, NULL);
         (void)cudaStreamDestroy(device->stream);
     }
+    if (device->side_stream)
+        (void)cudaStreamDestroy(device->side_stream);
+    if (device->crossing)
+        (void)cudaEventDestroy(device->crossing);
     gpu_memory_close(device);
     free(device);
 }
@@ -145,7 +149,7 @@ void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
         succeeds(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, device->stream));
 }
 
-static cudaError_t start_kernel(gpu *device, const gpu_launch *launch, bool together)
+static cudaError_t start_kernel(gpu *device, cudaStream_t stream, const gpu_launch *launch, bool together)
 {
     if (launch->shared_bytes > DEFAULT_SHARED_BYTES) {
         cudaError_t result = cudaFuncSetAttribute(launch->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -160,7 +164,7 @@ static cudaError_t start_kernel(gpu *device, const gpu_launch *launch, bool toge
         .gridDim = {launch->blocks, 1, 1},
         .blockDim = {launch->threads, 1, 1},
         .dynamicSmemBytes = launch->shared_bytes,
-        .stream = device->stream,
+        .stream = stream,
         .attrs = together ? &cooperate : &overlap,
         .numAttrs = together || (launch->overlaps && device->facts.is_hopper),
     };
@@ -171,7 +175,29 @@ static cudaError_t start_kernel(gpu *device, const gpu_launch *launch, bool toge
 void gpu_run(gpu *device, const gpu_launch *launch)
 {
     if (can_queue(device))
-        succeeds(device, start_kernel(device, launch, false));
+        succeeds(device, start_kernel(device, device->stream, launch, false));
+}
+
+static bool follow(gpu *device, cudaStream_t follower, cudaStream_t leader)
+{
+    return succeeds(device, cudaEventRecord(device->crossing, leader)) &&
+           succeeds(device, cudaStreamWaitEvent(follower, device->crossing, 0));
+}
+
+void gpu_run_aside(gpu *device, const gpu_launch *launch)
+{
+    if (can_queue(device) && !device->side_stream) {
+        succeeds(device, cudaStreamCreateWithFlags(&device->side_stream, cudaStreamNonBlocking));
+        succeeds(device, cudaEventCreateWithFlags(&device->crossing, cudaEventDisableTiming));
+    }
+    if (can_queue(device) && follow(device, device->side_stream, device->stream))
+        succeeds(device, start_kernel(device, device->side_stream, launch, false));
+}
+
+void gpu_rejoin(gpu *device)
+{
+    if (can_queue(device))
+        follow(device, device->stream, device->side_stream);
 }
 
 bool gpu_run_together(gpu *device, const gpu_launch *launch)
@@ -180,7 +206,7 @@ bool gpu_run_together(gpu *device, const gpu_launch *launch)
         return false;
     if (!can_queue(device))
         return true;
-    cudaError_t result = start_kernel(device, launch, true);
+    cudaError_t result = start_kernel(device, device->stream, launch, true);
     if (result == cudaErrorCooperativeLaunchTooLarge) {
         (void)cudaGetLastError();
         return false;

@@ -73,6 +73,10 @@ typedef struct {
 
 void gpu_run(gpu *device, const gpu_launch *launch);
 
+/* Starts a kernel after all that is queued, and lets what comes next run beside it, until gpu_rejoin. */
+void gpu_run_aside(gpu *device, const gpu_launch *launch);
+void gpu_rejoin(gpu *device);
+
 /* For blocks that wait for each other. Returns false, with nothing queued, if they cannot all be resident at once. */
 bool gpu_run_together(gpu *device, const gpu_launch *launch);
 

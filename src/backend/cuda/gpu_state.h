@@ -31,6 +31,8 @@ struct gpu {
     bool has_budget;
     bool runs_together;
     cudaStream_t stream;
+    cudaStream_t side_stream; /* made when it is first used, with the event that ties the two */
+    cudaEvent_t crossing;
     cudaError_t first_failure;
     driver_calls driver;
     size_t granule_bytes;

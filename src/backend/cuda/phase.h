@@ -28,7 +28,10 @@ typedef struct {
     float *squares;     /* [rows][stride / 16]: the sum over each 16 columns, if there are gains */
     uint32_t width;
     uint32_t stride;
+    uint32_t staged_rows; /* 0 if `staged` is [rows][stride]; else it is in wgmma's order, with room for this many */
 } phase_output;
+
+enum { STAGED_RUN_ROWS = 8, STAGED_RUN_COLS = 64 };
 
 typedef struct {
     device_matrix matrix;

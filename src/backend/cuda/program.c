@@ -92,6 +92,19 @@ static buffer_forms forms_needed(const plan *source, plan_id buffer)
     return forms;
 }
 
+size_t program_row_bytes(const plan *source)
+{
+    size_t bytes = 0;
+    for (size_t id = 0; id < source->buffer_count; id++) {
+        const buffer_forms forms = forms_needed(source, (plan_id)id);
+        const size_t stride = program_stride(source->buffers[id].width);
+        if ((plan_id)id != source->steps[source->step_count - 1].input)
+            bytes += stride * (forms.floats * sizeof(float) + forms.staged * sizeof(uint16_t)) +
+                     stride / TILE_ROWS * forms.squares * sizeof(float);
+    }
+    return bytes;
+}
+
 static furl_status open_buffer(program *code, const plan *source, plan_id id, float *logits, furl_error *error)
 {
     phase_output *buffer = &code->buffers[id];

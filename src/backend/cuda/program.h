@@ -25,6 +25,9 @@ furl_status program_check(const plan *source, furl_error *error);
 furl_status program_open(program *out, const device_model *model, uint32_t max_rows, float *logits, furl_error *error);
 void program_close(program *steps);
 
+/* What program_open takes for each of max_rows. */
+size_t program_row_bytes(const plan *source);
+
 uint32_t program_stride(uint32_t width);
 
 #endif

@@ -47,12 +47,24 @@ static void launch_each_phase(void *context)
         steps_run_phase(self->stepper, &self->narrow, index, work, spans_wanted(self));
 }
 
+static furl_status start_wide_round(cuda_backend *self, furl_error *error)
+{
+    self->last_program = &self->wide.code;
+    self->running.work.rounds--;
+    const furl_status status = send(self, 1, false, error);
+    const wide_round round = {&self->running.work, &self->sender.work, self->stepper, &self->graphs,
+                              spans_wanted(self)};
+    return status == FURL_OK ? wide_run(&self->wide, &round, error) : status;
+}
+
 /* Sends as many of the remaining rounds as the strategy can take. */
 static furl_status start_rounds(cuda_backend *self, furl_error *error)
 {
     running_batch *running = &self->running;
     const device_work *work = &self->sender.work;
     running->round = 0;
+    if (running->work.row_count > self->narrow_rows)
+        return start_wide_round(self, error);
     self->last_program = &self->narrow;
     furl_status status = FURL_OK;
     if (self->loop_fits) {

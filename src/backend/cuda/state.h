@@ -6,8 +6,18 @@
 #include "backend/cuda/steps.h"
 #include "backend/cuda/tracer.h"
 #include "backend/cuda/upload.h"
+#include "backend/cuda/wide/wide.h"
 
-typedef enum { STRATEGY_AUTO, STRATEGY_LOOP, STRATEGY_LOOP_ASYNC, STRATEGY_GRAPH, STRATEGY_COUNT } cuda_strategy;
+typedef enum {
+    STRATEGY_AUTO,
+    STRATEGY_LOOP,
+    STRATEGY_LOOP_ASYNC,
+    STRATEGY_GRAPH,
+    STRATEGY_WIDE,
+    STRATEGY_CUBLAS,
+    STRATEGY_CUBLAS_ASYNC,
+    STRATEGY_COUNT
+} cuda_strategy;
 
 /* The batch that is running. A strategy other than the loop does one round at a time, and `wait` starts the next. */
 typedef struct {
@@ -27,6 +37,9 @@ typedef struct {
     const program *last_program;
     steps *stepper;
     bool loop_fits; /* until a launch says otherwise */
+    wide_options wide_wanted;
+    wide_runner wide;
+    uint32_t narrow_rows; /* a batch with more is the wide runner's */
     uploader sender;
     gpu_region logits;
     size_t logits_claim_bytes; /* what they may yet grow by */

@@ -55,6 +55,7 @@ const target targets[] = {
     {"cuda-graph", cuda_backend_open, "graph", lacks_gpu, BF16_STEP_ERROR, 1000, NULL},
     {"cuda-wide", cuda_backend_open, "wide", lacks_gpu_feature, BF16_STEP_ERROR, 1000, NULL},
     {"cuda-cublas", cuda_backend_open, "cublas", lacks_gpu_feature, BF16_STEP_ERROR, 1000, NULL},
+    {"cuda-cublas-async", cuda_backend_open, "cublas-async", lacks_gpu_feature, BF16_STEP_ERROR, 1000, "*/attention/*"},
 };
 
 const size_t target_count = COUNT_OF(targets);

@@ -5,10 +5,15 @@
 #include "backend/cuda/kernels/warp.cuh"
 #include "backend/cuda/phase.h"
 
-// Columns 2n and 2n + 1 are always neighbours.
+// wgmma's order is [col / 64][row / 8][64 columns][row % 8], so that 64 columns of any run of rows are one copy. The
+// columns lie as a decoded tile's steps meet them, and 2n + 1 always follows 2n.
 DEVICE uint16_t *staged_at(const phase_output &out, uint32_t row, uint32_t col)
 {
-    return out.staged + static_cast<size_t>(row) * out.stride + col;
+    if (out.staged_rows == 0)
+        return out.staged + static_cast<size_t>(row) * out.stride + col;
+    const uint32_t place = (col & 0x21) | (col & 0x06) << 2 | (col & 0x18) >> 2;
+    const uint32_t run = col / STAGED_RUN_COLS * (out.staged_rows / STAGED_RUN_ROWS) + row / STAGED_RUN_ROWS;
+    return out.staged + ((run * STAGED_RUN_COLS + place) * STAGED_RUN_ROWS + row % STAGED_RUN_ROWS);
 }
 
 DEVICE float2 load_pair(const float *values, size_t at, float otherwise)
@@ -20,8 +25,16 @@ DEVICE void write_pair(const phase_output &out, uint32_t row, uint32_t col, floa
 {
     if (out.floats)
         *reinterpret_cast<float2 *>(out.floats + static_cast<size_t>(row) * out.stride + col) = values;
-    if (out.staged)
-        *reinterpret_cast<uint32_t *>(staged_at(out, row, col)) = pack_bf16(values.x * gains.x, values.y * gains.y);
+    if (!out.staged)
+        return;
+    const uint32_t pair = pack_bf16(values.x * gains.x, values.y * gains.y);
+    uint16_t *at = staged_at(out, row, col);
+    if (out.staged_rows == 0) {
+        *reinterpret_cast<uint32_t *>(at) = pair;
+    } else {
+        at[0] = static_cast<uint16_t>(pair);
+        at[STAGED_RUN_ROWS] = static_cast<uint16_t>(pair >> 16);
+    }
 }
 
 DEVICE void write_one(const phase_output &out, uint32_t row, uint32_t col, float value)

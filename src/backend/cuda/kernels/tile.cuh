@@ -142,6 +142,14 @@ DEVICE void decode_packed_tile(const stored_tile &tile, uint8_t *overlay, tile_f
         }
 }
 
+DEVICE void clear_overlay(uint8_t *overlay)
+{
+#pragma unroll
+    for (uint32_t n = 0; n < TILE_WEIGHTS / 16; n += 32)
+        reinterpret_cast<uint4 *>(overlay)[n + lane_index()] = make_uint4(0, 0, 0, 0);
+    __syncwarp();
+}
+
 // `overlay` is this warp's TILE_WEIGHTS bytes of zeros in shared memory: patches are scattered into it, read back by
 // the lanes that own them, and wiped. On return no lane reads the tile again.
 DEVICE void decode_tile(const stored_tile &tile, uint8_t *overlay, tile_fragments &out)

@@ -1,0 +1,92 @@
+// What the blocks of these kernels share: rings of slots, turns on the tensor cores, and trace spans.
+#ifndef FURL_BACKEND_CUDA_WIDE_BLOCK_CUH
+#define FURL_BACKEND_CUDA_WIDE_BLOCK_CUH
+
+#include "backend/cuda/kernels/ptx_wgmma.cuh"
+#include "backend/cuda/kernels/warp.cuh"
+#include "backend/cuda/wide/kernels.h"
+
+// A slot's `full` barrier is waited for with `lap`, and its `empty` one with lap ^ 1, which passes at once at first.
+struct ring_place {
+    uint32_t slot = 0;
+    uint32_t lap = 0;
+
+    DEVICE void advance(uint32_t slots)
+    {
+        if (++slot == slots) {
+            slot = 0;
+            lap ^= 1;
+        }
+    }
+};
+
+DEVICE void warp_arrive(uint64_t *barrier)
+{
+    if (lane_index() == 0)
+        barrier_arrive(barrier);
+}
+
+// Warpgroups that multiply at the same time also end together, and then leave the tensor cores idle together.
+struct turn_order {
+    uint64_t *mine; // each has GROUP_WARPS arrivals
+    uint64_t *next;
+    uint32_t lap;
+
+    DEVICE turn_order(uint64_t *barriers, uint32_t group, uint32_t groups)
+        : mine(barriers + group), next(barriers + (group + 1 == groups ? 0 : group + 1)), lap(group == 0)
+    {
+    }
+
+    DEVICE void take()
+    {
+        barrier_wait(mine, lap);
+        lap ^= 1;
+    }
+
+    DEVICE void pass()
+    {
+        warp_arrive(next);
+    }
+};
+
+#if HAS_WGMMA
+template <class T, uint32_t COUNT>
+DEVICE void pin_registers(T (&values)[COUNT])
+{
+#pragma unroll
+    for (uint32_t n = 0; n < COUNT; n++)
+        if constexpr (sizeof(T) == sizeof(uint32_t))
+            pin_register(values[n]);
+        else
+            pin_registers(values[n]);
+}
+#endif
+
+// For kernels whose warps share nothing.
+DEVICE uint32_t grid_warp()
+{
+    return blockIdx.x * (blockDim.x / 32) + warp_index();
+}
+
+DEVICE uint32_t grid_warps()
+{
+    return gridDim.x * (blockDim.x / 32);
+}
+
+// A span lasts until the last block that shares its lane has ended, in this kernel or in a later one of the step.
+DEVICE void end_span(const span_row &spans)
+{
+    if (spans.lanes && threadIdx.x == 0)
+        atomicMax(reinterpret_cast<unsigned long long *>(&spans.lanes[blockIdx.x % spans.lane_count].end),
+                  static_cast<unsigned long long>(nanoseconds()));
+}
+
+DEVICE void begin_span(const span_row &spans)
+{
+    if (spans.lanes && threadIdx.x == 0 && blockIdx.x < spans.lane_count && spans.lanes[blockIdx.x].start == 0) {
+        spans.lanes[blockIdx.x].start = nanoseconds();
+        end_span(spans);
+    }
+}
+
+#endif

@@ -1,0 +1,158 @@
+/* The kernels for batches of many rows, and their arguments. Host and device both read this header. */
+#ifndef FURL_BACKEND_CUDA_WIDE_KERNELS_H
+#define FURL_BACKEND_CUDA_WIDE_KERNELS_H
+
+#include <stddef.h>
+
+#include "backend/cuda/work.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    GROUP_WARPS = 4, /* of a warpgroup */
+    GROUP_THREADS = 32 * GROUP_WARPS,
+    PASS_WARPS = 8, /* in a block of any kernel but the product */
+    PASS_THREADS = 32 * PASS_WARPS,
+    PIECE_ROWS = 8, /* a piece is a strip's results for this many rows: four floats in each lane of a warp */
+    PIECE_BYTES = 512,
+    FINISH_PIECES = 2, /* that a warp of the finish kernel has at a time */
+    PRODUCT_MAX_GROUPS = 4,
+    PRODUCT_MAX_SLOTS = 16,
+    PRODUCT_CONTROL_BYTES = 4096,
+};
+
+/* One row of a trace, or none. */
+typedef struct {
+    device_span *lanes;
+    uint32_t lane_count;
+} span_row;
+
+/* A matrix cut into tasks: `task_strips` strips, over one of `splits` runs of their tiles. */
+typedef struct {
+    device_matrix matrix;
+    uint32_t task_strips;
+    uint32_t splits;
+    uint32_t workers; /* worker w has tasks w, w + workers, and so on */
+} matrix_cut;
+
+/* A worker is one block for each tile of the batch's rows. */
+typedef struct {
+    linear_phase step;
+    phase_output output;
+    matrix_cut cut;
+    matrix_cut next; /* the product after this one, whose first `next_tiles` in each task are brought into L2 */
+    uint32_t next_tiles;
+    uint32_t rows;
+    uint32_t input_rows; /* the input's staged_rows */
+    uint32_t row_tiles;
+    uint32_t weight_slots;
+    uint32_t input_slots;
+    bool takes_turns; /* warpgroups multiply one after another, so that the others decode meanwhile */
+    uint32_t run_tiles;
+    float *partials; /* with splits, the results: [split][strip][rows / PIECE_ROWS] pieces */
+    float *scales;   /* with splits, each row's norm scale */
+    span_row spans;
+} product_arguments;
+
+typedef struct {
+    const void *kernel;
+    uint32_t tile_rows;
+    uint32_t max_groups; /* of consumers; a block has one more warpgroup, which feeds them */
+} product_variant;
+
+enum { PRODUCT_VARIANTS = 5 };
+
+/* By rising tile_rows. Hopper only. */
+product_variant product_kernel(uint32_t variant);
+
+/* Sums partial results in a fixed order, and finishes them as the step says. */
+typedef struct {
+    linear_phase step;
+    phase_output output;
+    const float *sums;
+    const float *scales;
+    uint32_t rows;
+    uint32_t first_strip;
+    uint32_t strips;
+    uint32_t splits; /* or 0 if the sums are plain: [rows][strips * 16] */
+    span_row spans;
+} finish_arguments;
+
+const void *finish_kernel(void);
+
+/* Brings together the staged values and the squares of the rows that pick. */
+typedef struct {
+    phase_output from;
+    phase_output to;
+    const device_pick *picks;
+    uint32_t pick_count;
+} gather_arguments;
+
+const void *gather_kernel(void);
+
+/* Copies a step's input to [rows][input_stride], and works out each row's norm scale. */
+typedef struct {
+    linear_phase step;
+    uint16_t *plain;
+    float *scales;
+    uint32_t rows;
+    uint32_t input_rows;
+    span_row spans;
+} flatten_arguments;
+
+const void *flatten_kernel(void);
+
+/* Decodes a panel of a matrix to [strips * 16][tiles * 128]. Each warp needs TILE_WEIGHTS bytes of shared memory. */
+typedef struct {
+    device_matrix matrix;
+    uint16_t *panel;
+    uint32_t first_strip;
+    uint32_t strips;
+    uint32_t first_tile;
+    uint32_t tiles;
+} unpack_arguments;
+
+enum { UNPACK_WARPS = 24 };
+
+const void *unpack_kernel(void);
+
+enum { PROMPT_RUN_ROWS = 16 };
+
+/* A block's share of attention over a chunk of a prompt, for each KV head. Each warp has a seat, and seat
+ * r * (query heads for each KV head) + h is run r of the chunk's rows, in query head h of the group. */
+typedef struct {
+    uint32_t first_row;
+    uint32_t row_count;
+    uint32_t first_seat;
+    uint32_t last_position; /* of any of the block's seats */
+} prompt_tile;
+
+typedef struct {
+    attention_phase step;
+    phase_output output;
+    kv_layout kv;
+    const device_row *rows;
+    const prompt_tile *tiles;
+    uint16_t *queries; /* [row][query head][padded_dim], normed and turned */
+    uint32_t row_count;
+    span_row spans;
+} prompt_arguments;
+
+/* Stores every row's keys and values, and fills in `queries`. It has a warp for each head of each row. */
+const void *heads_kernel(void);
+
+typedef struct {
+    const void *kernel;
+    size_t shared_bytes;
+} prompt_variant;
+
+/* It has a block for each KV head of each tile. */
+prompt_variant prompt_kernel(uint32_t padded_dim, bool hopper);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,163 @@
+// The short passes around a matrix product. Their blocks are small, so that they fit beside a product's.
+#include "backend/cuda/kernels/tile.cuh"
+#include "backend/cuda/wide/finish.cuh"
+
+DEVICE void sum_partials(const finish_arguments &job, uint32_t strip, uint32_t first_row, piece (&out)[FINISH_PIECES])
+{
+    constexpr uint32_t TOGETHER = 4; // splits whose loads are in flight at once
+    const uint32_t pieces = (job.rows + PIECE_ROWS - 1) / PIECE_ROWS;
+    const float4 *from = reinterpret_cast<const float4 *>(job.sums) + lane_index();
+    float4 sums[FINISH_PIECES] = {};
+#pragma unroll 1
+    for (uint32_t first = 0; first < job.splits; first += TOGETHER) {
+        float4 parts[TOGETHER * FINISH_PIECES] = {};
+#pragma unroll
+        for (uint32_t n = 0; n < TOGETHER * FINISH_PIECES; n++) {
+            const uint32_t split = first + n / FINISH_PIECES;
+            const uint32_t at = first_row / PIECE_ROWS + n % FINISH_PIECES;
+            if (split < job.splits && at < pieces)
+                parts[n] = from[((split * job.strips + strip) * pieces + at) * 32];
+        }
+#pragma unroll
+        for (uint32_t n = 0; n < TOGETHER * FINISH_PIECES; n++) {
+            float4 &sum = sums[n % FINISH_PIECES];
+            sum = make_float4(sum.x + parts[n].x, sum.y + parts[n].y, sum.z + parts[n].z, sum.w + parts[n].w);
+        }
+    }
+#pragma unroll
+    for (uint32_t n = 0; n < FINISH_PIECES; n++)
+        out[n] = piece_of(sums[n]);
+}
+
+DEVICE void load_plain(const finish_arguments &job, uint32_t strip, uint32_t first_row, piece (&out)[FINISH_PIECES])
+{
+#pragma unroll
+    for (uint32_t n = 0; n < 2 * FINISH_PIECES; n++) {
+        const uint32_t row = min(first_row + n / 2 * PIECE_ROWS + lane_index() % 4 * 2 + n % 2, job.rows - 1);
+        out[n / 2].rows[n % 2] =
+            load_pair(job.sums, (size_t{row} * job.strips + strip) * TILE_ROWS + lane_index() / 4 * 2, 0);
+    }
+}
+
+template <bool GATED>
+DEVICE void finish_pieces(const finish_arguments &job, uint32_t strip, uint32_t first_row)
+{
+    const strip_finisher<GATED> out(job.step, job.output, job.first_strip + strip, first_row, job.rows);
+    piece old[FINISH_PIECES];
+    float2 scales[FINISH_PIECES];
+#pragma unroll
+    for (uint32_t n = 0; n < FINISH_PIECES; n++) {
+        old[n] = out.residual(n * PIECE_ROWS);
+        scales[n] = load_pair(job.scales, first_row + n * PIECE_ROWS + lane_index() % 4 * 2, 1);
+    }
+    piece sums[FINISH_PIECES];
+    if (job.splits)
+        sum_partials(job, strip, first_row, sums);
+    else
+        load_plain(job, strip, first_row, sums);
+#pragma unroll
+    for (uint32_t n = 0; n < FINISH_PIECES; n++)
+        out.write(n * PIECE_ROWS, sums[n], scales[n], old[n]);
+}
+
+static __global__ __launch_bounds__(PASS_THREADS, 4) void finish(const __grid_constant__ finish_arguments job)
+{
+    constexpr uint32_t ROWS = FINISH_PIECES * PIECE_ROWS;
+    let_next_kernel_start();
+    wait_for_kernel_ahead();
+#pragma unroll 1
+    for (uint32_t n = grid_warp(); n / job.strips * ROWS < job.rows; n += grid_warps())
+        if (job.step.finish == LINEAR_GATE_SILU)
+            finish_pieces<true>(job, n % job.strips, n / job.strips * ROWS);
+        else
+            finish_pieces<false>(job, n % job.strips, n / job.strips * ROWS);
+    end_span(job.spans);
+}
+
+static __global__ __launch_bounds__(PASS_THREADS) void gather(const __grid_constant__ gather_arguments job)
+{
+    let_next_kernel_start();
+    wait_for_kernel_ahead();
+    const uint32_t stride = job.from.stride;
+    for (uint32_t n = blockIdx.x * PASS_THREADS + threadIdx.x; n / stride < job.pick_count;
+         n += gridDim.x * PASS_THREADS) {
+        const uint32_t pick = n / stride;
+        const uint32_t col = n % stride;
+        const uint32_t row = job.picks[pick].row;
+        *staged_at(job.to, pick, col) = *staged_at(job.from, row, col);
+        if (job.from.squares && col < stride / 16)
+            job.to.squares[pick * (stride / 16) + col] = job.from.squares[row * (stride / 16) + col];
+    }
+}
+
+// Four of the staged 8 x 8 matrices, transposed, give lane 4g + t the columns 8t to 8t + 7 of row g.
+static __global__ __launch_bounds__(PASS_THREADS) void flatten(const __grid_constant__ flatten_arguments job)
+{
+    let_next_kernel_start();
+    wait_for_kernel_ahead();
+    begin_span(job.spans);
+    if (job.step.squares)
+        find_scales(job.step, 0, job.rows, grid_warp(), grid_warps(), job.scales);
+    const uint32_t runs = job.step.input_stride / STAGED_RUN_COLS;
+    for (uint32_t n = grid_warp(); n / runs * STAGED_RUN_ROWS < job.rows; n += grid_warps()) {
+        const uint32_t run = n % runs;
+        const uint32_t first_row = n / runs * STAGED_RUN_ROWS;
+        const uint16_t *from = job.step.staged + (size_t{run} * job.input_rows + first_row) * STAGED_RUN_COLS;
+        uint32_t pairs[8];
+#pragma unroll
+        for (uint32_t m = 0; m < 8; m++)
+            pairs[m] = reinterpret_cast<const uint32_t *>(from)[m * 32 + lane_index()];
+#pragma unroll
+        for (uint32_t m = 0; m < 8; m++)
+            pairs[m] = transpose_matrix(pairs[m]);
+        const uint32_t row = first_row + lane_index() / 4;
+        if (row >= job.rows)
+            continue;
+        uint4 *to = reinterpret_cast<uint4 *>(job.plain + size_t{row} * job.step.input_stride + run * STAGED_RUN_COLS);
+        to[lane_index() % 4] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
+        to[lane_index() % 4 + 4] = make_uint4(pairs[4], pairs[5], pairs[6], pairs[7]);
+    }
+}
+
+static __global__ __launch_bounds__(UNPACK_WARPS * 32, 1) void unpack(const __grid_constant__ unpack_arguments job)
+{
+    uint8_t *overlay = shared_memory() + warp_index() * TILE_WEIGHTS;
+    clear_overlay(overlay);
+    const uint32_t across = job.tiles;
+    for (uint32_t n = grid_warp(); n < job.strips * across; n += grid_warps()) {
+        const stored_tile tile = find_tile(job.matrix, job.first_strip + n / across, job.first_tile + n % across);
+        tile_fragments steps;
+        decode_tile(tile, overlay, steps);
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const size_t row = n / across * TILE_ROWS + lane_index() / 4 * 2 + r;
+            uint16_t *to = job.panel + (row * across + n % across) * TILE_COLS;
+#pragma unroll
+            for (uint32_t s = 0; s < TILE_STEPS; s += 2)
+                *reinterpret_cast<uint4 *>(to + fragment_col(s)) =
+                    s < TILE_STEPS / 2 || tile.whole
+                        ? make_uint4(steps[s][r], steps[s][r + 2], steps[s + 1][r], steps[s + 1][r + 2])
+                        : make_uint4(0, 0, 0, 0);
+        }
+    }
+}
+
+const void *finish_kernel(void)
+{
+    return kernel_handle<finish>();
+}
+
+const void *gather_kernel(void)
+{
+    return kernel_handle<gather>();
+}
+
+const void *flatten_kernel(void)
+{
+    return kernel_handle<flatten>();
+}
+
+const void *unpack_kernel(void)
+{
+    return kernel_handle<unpack>();
+}

@@ -1,0 +1,417 @@
+// A matrix product for many rows. Tiles stream into shared memory as they are stored, and each consumer warp decodes
+// its strip's into wgmma's register operand. The batch's rows are the other operand, which all warps share.
+#include "backend/cuda/kernels/tile.cuh"
+#include "backend/cuda/wide/finish.cuh"
+
+#if HAS_WGMMA
+
+namespace
+{
+
+constexpr uint32_t MAX_TILE_ROWS = 256;
+constexpr uint32_t MAX_WEIGHT_SLOTS = PRODUCT_MAX_SLOTS / 2;
+constexpr uint32_t HALF_STEPS = TILE_STEPS / 2;
+constexpr uint32_t FEEDER_REGISTERS = 56;
+static_assert(uint32_t{STAGED_RUN_COLS} == GPU_HALF_COLS, "a slot of inputs goes with half of a tile");
+
+enum feeder_warp : uint32_t { FEEDS_WEIGHTS, FEEDS_INPUTS, FINDS_SCALES };
+
+struct control {
+    uint64_t weights_full[PRODUCT_MAX_GROUPS][MAX_WEIGHT_SLOTS];
+    uint64_t weights_empty[PRODUCT_MAX_GROUPS][MAX_WEIGHT_SLOTS];
+    uint64_t inputs_full[PRODUCT_MAX_SLOTS];
+    uint64_t inputs_empty[PRODUCT_MAX_SLOTS];
+    uint64_t turns[PRODUCT_MAX_GROUPS];
+    uint64_t scales_ready;
+    alignas(8) float scales[MAX_TILE_ROWS];
+    uint32_t tile_notes[MAX_WEIGHT_SLOTS][PRODUCT_MAX_GROUPS * GROUP_WARPS]; // bytes | mode, or 0 for no strip
+};
+static_assert(sizeof(control) <= PRODUCT_CONTROL_BYTES);
+
+// Shared memory holds the control block, each consumer warp's overlay, the ring of tiles and the ring of inputs.
+struct block_layout {
+    control *state;
+    uint8_t *overlays;
+    uint8_t *weights;
+    uint8_t *inputs;
+    uint32_t groups;
+    uint32_t worker;
+    uint32_t first_row;
+    uint32_t rows;
+
+    DEVICE block_layout(const product_arguments &job, uint32_t tile_rows)
+        : state(reinterpret_cast<control *>(shared_memory())), overlays(shared_memory() + PRODUCT_CONTROL_BYTES),
+          weights(overlays + job.cut.task_strips * TILE_WEIGHTS),
+          inputs(weights + job.weight_slots * job.cut.task_strips * GPU_TILE_RAW_BYTES),
+          groups(blockDim.x / GROUP_THREADS - 1), worker(blockIdx.x / job.row_tiles),
+          first_row(blockIdx.x % job.row_tiles * tile_rows), rows(min(job.rows - first_row, tile_rows))
+    {
+    }
+};
+
+struct task {
+    uint32_t first_strip;
+    uint32_t split;
+    uint32_t first_tile;
+    uint32_t end_tile;
+
+    DEVICE task(const matrix_cut &cut, uint32_t number)
+        : first_strip(number / cut.splits * cut.task_strips), split(number % cut.splits),
+          first_tile(cut.matrix.across * split / cut.splits), end_tile(cut.matrix.across * (split + 1) / cut.splits)
+    {
+    }
+
+    DEVICE bool has_strip(const matrix_cut &cut, uint32_t seat) const
+    {
+        return seat < cut.task_strips && first_strip + seat < cut.matrix.strips;
+    }
+
+    DEVICE const uint32_t *index(const matrix_cut &cut, uint32_t seat) const
+    {
+        return cut.matrix.index + size_t{first_strip + seat} * (cut.matrix.across + 1);
+    }
+};
+
+// Calls visit(task) for each of a worker's.
+template <class Visit>
+DEVICE void each_task(const matrix_cut &cut, uint32_t worker, Visit visit)
+{
+#pragma unroll 1
+    for (uint32_t number = worker; number / cut.splits * cut.task_strips < cut.matrix.strips; number += cut.workers)
+        visit(task(cut, number));
+}
+
+DEVICE void prepare_barriers(control &state, uint32_t groups)
+{
+    const uint32_t n = threadIdx.x;
+    if (n < PRODUCT_MAX_GROUPS * MAX_WEIGHT_SLOTS) {
+        barrier_init(&state.weights_full[n / MAX_WEIGHT_SLOTS][n % MAX_WEIGHT_SLOTS], GROUP_WARPS);
+        barrier_init(&state.weights_empty[n / MAX_WEIGHT_SLOTS][n % MAX_WEIGHT_SLOTS], GROUP_WARPS);
+    }
+    if (n < PRODUCT_MAX_SLOTS) {
+        barrier_init(&state.inputs_full[n], 1);
+        barrier_init(&state.inputs_empty[n], groups * GROUP_WARPS);
+    }
+    if (n < PRODUCT_MAX_GROUPS)
+        barrier_init(&state.turns[n], GROUP_WARPS);
+    if (n == 0)
+        barrier_init(&state.scales_ready, (GROUP_WARPS - FINDS_SCALES) * 32);
+    fence_shared_for_bulk();
+    __syncthreads();
+}
+
+// The stored tiles between two entries of an index.
+struct tile_run {
+    uint32_t first_entry = 0;
+    uint32_t end_entry = 0;
+
+    DEVICE const uint8_t *start(const device_matrix &matrix) const
+    {
+        return matrix.tiles + size_t{first_entry >> INDEX_MODE_BITS} * GPU_TILE_UNIT_BYTES;
+    }
+
+    DEVICE uint32_t bytes() const
+    {
+        return ((end_entry >> INDEX_MODE_BITS) - (first_entry >> INDEX_MODE_BITS)) * GPU_TILE_UNIT_BYTES;
+    }
+};
+
+DEVICE tile_run find_next_product(const product_arguments &job)
+{
+    if (job.next_tiles == 0 || blockIdx.x >= job.next.workers)
+        return {};
+    const task first(job.next, blockIdx.x);
+    if (!first.has_strip(job.next, lane_index()))
+        return {};
+    const uint32_t *index = first.index(job.next, lane_index());
+    return {index[first.first_tile], index[min(first.first_tile + job.next_tiles, first.end_tile)]};
+}
+
+// Lane n copies the tile of consumer warp n.
+DEVICE void send_tiles(const product_arguments &job, const block_layout &block, ring_place place, tile_run tile,
+                       uint64_t policy)
+{
+    const uint32_t lane = lane_index();
+#pragma unroll 1
+    for (uint32_t group = 0; group < block.groups; group++) {
+        barrier_wait(&block.state->weights_empty[group][place.slot], place.lap ^ 1);
+        if (lane / GROUP_WARPS == group) {
+            uint64_t *full = &block.state->weights_full[group][place.slot];
+            block.state->tile_notes[place.slot][lane] = tile.bytes() | (tile.first_entry & INDEX_MODE_MASK);
+            barrier_arrive_expecting(full, tile.bytes());
+            if (tile.bytes())
+                bulk_copy(block.weights + (place.slot * job.cut.task_strips + lane) * GPU_TILE_RAW_BYTES,
+                          tile.start(job.cut.matrix), tile.bytes(), full, policy);
+        }
+        __syncwarp();
+    }
+}
+
+// Weights never change, so this does not wait for the kernel ahead.
+DEVICE void feed_weights(const product_arguments &job, const block_layout &block)
+{
+    const uint64_t policy = job.row_tiles == 1 ? evict_first_policy() : evict_normal_policy();
+    const tile_run next_product = find_next_product(job);
+    ring_place place;
+    each_task(job.cut, block.worker, [&](const task &now) {
+        const uint32_t *index = now.index(job.cut, lane_index());
+        const bool has_strip = now.has_strip(job.cut, lane_index());
+        auto entry = [&](uint32_t at) { return has_strip ? index[min(at, now.end_tile)] : 0; };
+        tile_run tile = {entry(now.first_tile), entry(now.first_tile + 1)};
+        uint32_t due = now.first_tile;
+#pragma unroll 1
+        for (uint32_t at = now.first_tile; at < now.end_tile; at++) {
+            const uint32_t after = entry(at + 2);
+            tile_run run;
+            if (job.run_tiles && at == due) {
+                due += job.run_tiles;
+                run = {entry(at + 2), entry(due + 2)};
+            }
+            send_tiles(job, block, place, tile, policy);
+            if (run.bytes())
+                bulk_prefetch(run.start(job.cut.matrix), run.bytes(), policy);
+            tile = {tile.end_entry, after};
+            place.advance(job.weight_slots);
+        }
+    });
+    if (next_product.bytes())
+        bulk_prefetch(next_product.start(job.next.matrix), next_product.bytes(), evict_normal_policy());
+}
+
+// Rows past the batch's end are left as they are in the slot, and their results are dropped.
+DEVICE void feed_inputs(const product_arguments &job, const block_layout &block, uint32_t slot_bytes)
+{
+    if (lane_index() != 0)
+        return;
+    const uint64_t policy = evict_normal_policy();
+    const uint32_t bytes = (block.rows + PIECE_ROWS - 1) / PIECE_ROWS * PIECE_ROWS * STAGED_RUN_COLS * sizeof(uint16_t);
+    ring_place place;
+    wait_for_kernel_ahead();
+    fence_global_for_bulk();
+    each_task(job.cut, block.worker, [&](const task &now) {
+#pragma unroll 1
+        for (uint32_t half = 2 * now.first_tile; half < 2 * now.end_tile; half++) {
+            uint64_t *full = &block.state->inputs_full[place.slot];
+            barrier_wait(&block.state->inputs_empty[place.slot], place.lap ^ 1);
+            barrier_arrive_expecting(full, bytes);
+            bulk_copy(block.inputs + place.slot * slot_bytes,
+                      job.step.staged + (size_t{half} * job.input_rows + block.first_row) * STAGED_RUN_COLS, bytes,
+                      full, policy);
+            place.advance(job.input_slots);
+        }
+    });
+}
+
+DEVICE void feed_scales(const product_arguments &job, const block_layout &block, uint32_t warp)
+{
+    constexpr uint32_t WARPS = GROUP_WARPS - FINDS_SCALES;
+    if (!job.step.squares)
+        return;
+    wait_for_kernel_ahead();
+    if (job.cut.splits > 1) {
+        find_scales(job.step, 0, job.rows, blockIdx.x * WARPS + warp, gridDim.x * WARPS, job.scales);
+        return;
+    }
+    find_scales(job.step, block.first_row, block.rows, warp, WARPS, block.state->scales);
+    barrier_arrive(&block.state->scales_ready);
+}
+
+template <uint32_t ROWS>
+struct consumer {
+    static constexpr uint32_t PIECES = ROWS / PIECE_ROWS;
+    static constexpr uint32_t INPUT_SLOT_BYTES = ROWS * STAGED_RUN_COLS * sizeof(uint16_t);
+
+    const product_arguments &job;
+    const block_layout &block;
+    const uint32_t warp;
+    turn_order turn;
+    ring_place weights;
+    ring_place inputs;
+    float sums[4 * PIECES];
+
+    DEVICE consumer(const product_arguments &arguments, const block_layout &layout, uint32_t number)
+        : job(arguments), block(layout), warp(number), turn(block.state->turns, warp / GROUP_WARPS, block.groups)
+    {
+    }
+
+    DEVICE uint8_t *overlay() const
+    {
+        return block.overlays + warp * TILE_WEIGHTS;
+    }
+
+    // A warp with no strip multiplies zeros, since its warpgroup cannot go on without it.
+    DEVICE void take_tile(uint32_t across_index, tile_fragments &out)
+    {
+        barrier_wait(&block.state->weights_full[warp / GROUP_WARPS][weights.slot], weights.lap);
+        const uint32_t note = __shfl_sync(ALL_LANES, block.state->tile_notes[weights.slot][warp], 0);
+        const stored_tile tile = {block.weights + (weights.slot * job.cut.task_strips + warp) * GPU_TILE_RAW_BYTES,
+                                  note & ~uint32_t{INDEX_MODE_MASK}, note & INDEX_MODE_MASK,
+                                  tile_is_whole(job.cut.matrix.cols, across_index)};
+        if (note)
+            decode_tile(tile, overlay(), out);
+        else
+            clear_steps<0>(out);
+        warp_arrive(&block.state->weights_empty[warp / GROUP_WARPS][weights.slot]);
+        weights.advance(job.weight_slots);
+        if (!tile.whole)
+            clear_steps<HALF_STEPS>(out);
+    }
+
+    template <uint32_t FIRST>
+    static DEVICE void clear_steps(tile_fragments &out)
+    {
+#pragma unroll
+        for (uint32_t n = 4 * FIRST; n < 4 * TILE_STEPS; n++)
+            out[n / 4][n % 4] = 0;
+        pin_registers(out);
+    }
+
+    DEVICE void multiply(tile_fragments &tile)
+    {
+        constexpr uint32_t MATRIX_BYTES = 128;
+        uint32_t slots[2];
+        pin_registers(tile);
+        if (job.takes_turns)
+            turn.take();
+#pragma unroll
+        for (uint32_t half = 0; half < 2; half++) {
+            slots[half] = inputs.slot;
+            barrier_wait(&block.state->inputs_full[inputs.slot], inputs.lap);
+            const uint64_t operand = describe_operand(block.inputs + inputs.slot * INPUT_SLOT_BYTES, MATRIX_BYTES,
+                                                      STAGED_RUN_COLS / 8 * MATRIX_BYTES);
+            inputs.advance(job.input_slots);
+            warpgroup_fence();
+#pragma unroll
+            for (uint32_t step = 0; step < HALF_STEPS; step++)
+                warpgroup_mma<true>(sums, tile[half * HALF_STEPS + step], operand + step * 2 * MATRIX_BYTES / 16, true);
+            warpgroup_commit();
+        }
+        warpgroup_wait<1>();
+        if (job.takes_turns)
+            turn.pass();
+        warp_arrive(&block.state->inputs_empty[slots[0]]);
+        warpgroup_wait<0>();
+        pin_registers(sums);
+        warp_arrive(&block.state->inputs_empty[slots[1]]);
+    }
+
+    DEVICE float4 sums_of(uint32_t n) const
+    {
+        return make_float4(sums[4 * n], sums[4 * n + 1], sums[4 * n + 2], sums[4 * n + 3]);
+    }
+
+    DEVICE void write_partials(const task &now) const
+    {
+        const uint32_t pieces = (job.rows + PIECE_ROWS - 1) / PIECE_ROWS;
+        const size_t strip = size_t{now.split} * job.cut.matrix.strips + now.first_strip + warp;
+        float4 *out = reinterpret_cast<float4 *>(job.partials) + (strip * pieces + block.first_row / PIECE_ROWS) * 32;
+#pragma unroll
+        for (uint32_t n = 0; n < PIECES; n++)
+            if (n * PIECE_ROWS < block.rows)
+                out[n * 32 + lane_index()] = sums_of(n);
+    }
+
+    template <bool GATED>
+    DEVICE void write_results(const task &now) const
+    {
+        constexpr uint32_t BATCH = ROWS > 128 ? 8 : 4; // pieces whose residuals are loaded together
+        const strip_finisher<GATED> out(job.step, job.output, now.first_strip + warp, block.first_row, job.rows);
+        const float *scales = job.step.squares ? block.state->scales : nullptr;
+        if (scales)
+            barrier_wait(&block.state->scales_ready, 0);
+#pragma unroll
+        for (uint32_t first = 0; first < PIECES; first += BATCH) {
+            piece old[BATCH];
+#pragma unroll
+            for (uint32_t n = 0; n < BATCH; n++)
+                old[n] = out.residual((first + n) * PIECE_ROWS);
+#pragma unroll
+            for (uint32_t n = 0; n < BATCH; n++) {
+                const uint32_t further = (first + n) * PIECE_ROWS;
+                out.write(further, piece_of(sums_of(first + n)), load_pair(scales, further + lane_index() % 4 * 2, 1),
+                          old[n]);
+            }
+        }
+    }
+
+    DEVICE void run_task(const task &now)
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < 4 * PIECES; n++)
+            sums[n] = 0;
+        pin_registers(sums);
+#pragma unroll 1
+        for (uint32_t at = now.first_tile; at < now.end_tile; at++) {
+            tile_fragments tile;
+            take_tile(at, tile);
+            multiply(tile);
+        }
+        if (!now.has_strip(job.cut, warp))
+            return;
+        if (job.cut.splits > 1)
+            write_partials(now);
+        else if (job.step.finish == LINEAR_GATE_SILU)
+            write_results<true>(now);
+        else
+            write_results<false>(now);
+    }
+
+    DEVICE void run()
+    {
+        if (warp < job.cut.task_strips)
+            clear_overlay(overlay());
+        wait_for_kernel_ahead();
+        begin_span(job.spans);
+        each_task(job.cut, block.worker, [&](const task &now) { run_task(now); });
+        end_span(job.spans);
+    }
+};
+
+} // namespace
+
+#endif
+
+// REGISTERS is what a consumer takes over from the feeders, or 0 if its even share will do.
+template <uint32_t ROWS, uint32_t GROUPS, uint32_t REGISTERS>
+static __global__ __launch_bounds__((GROUPS + 1) * GROUP_THREADS,
+                                    1) void product([[maybe_unused]] const __grid_constant__ product_arguments job)
+{
+#if HAS_WGMMA
+    static_assert(ROWS <= MAX_TILE_ROWS && GROUPS <= PRODUCT_MAX_GROUPS);
+    let_next_kernel_start();
+    const block_layout block(job, ROWS);
+    prepare_barriers(*block.state, block.groups);
+    const uint32_t warp = warp_index();
+    if (warp < block.groups * GROUP_WARPS) {
+        if constexpr (REGISTERS != 0)
+            take_registers<REGISTERS>();
+        consumer<ROWS>(job, block, warp).run();
+    } else {
+        if constexpr (REGISTERS != 0)
+            give_up_registers<FEEDER_REGISTERS>();
+        if (warp % GROUP_WARPS == FEEDS_WEIGHTS)
+            feed_weights(job, block);
+        else if (warp % GROUP_WARPS == FEEDS_INPUTS)
+            feed_inputs(job, block, consumer<ROWS>::INPUT_SLOT_BYTES);
+        else
+            feed_scales(job, block, warp % GROUP_WARPS - FINDS_SCALES);
+    }
+#else
+    __trap();
+#endif
+}
+
+template <uint32_t ROWS, uint32_t GROUPS, uint32_t REGISTERS>
+static product_variant variant_of()
+{
+    return {kernel_handle<product<ROWS, GROUPS, REGISTERS>>(), ROWS, GROUPS};
+}
+
+product_variant product_kernel(uint32_t variant)
+{
+    const product_variant variants[PRODUCT_VARIANTS] = {
+        variant_of<32, 4, 0>(),    variant_of<64, 4, 0>(),    variant_of<128, 3, 152>(),
+        variant_of<192, 2, 224>(), variant_of<256, 2, 224>(),
+    };
+    return variants[variant];
+}

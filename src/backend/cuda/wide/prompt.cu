@@ -1,0 +1,389 @@
+// Attention for the rows of a prompt: causal tiles on tensor cores, with an online softmax. A warp has 16 rows of one
+// query head, and a block's warps share one KV head's pages, which pass through a ring in shared memory.
+#include "backend/cuda/kernels/head.cuh"
+#include "backend/cuda/kernels/output.cuh"
+#include "backend/cuda/wide/block.cuh"
+
+namespace
+{
+
+constexpr uint32_t MATRIX_BYTES = 128;
+constexpr uint32_t CONTROL_BYTES = 128;
+
+template <uint32_t DIM, bool HOPPER>
+struct ring_shape {
+    static constexpr uint32_t KEYS = DIM <= 128 ? 64 : DIM < 256 || HOPPER ? 32 : 16; // as registers allow
+    static constexpr uint32_t SLOTS = HOPPER ? 5 : 3;
+    static constexpr uint32_t AHEAD = HOPPER ? 3 : 2;
+    static constexpr uint32_t VALUES_AT = DIM * 8 * sizeof(uint16_t);
+    static constexpr uint32_t RUN_BYTES = 2 * VALUES_AT; // of 8 tokens
+    static constexpr uint32_t SLOT_BYTES = KEYS / 8 * RUN_BYTES;
+    static constexpr uint32_t SHARED_BYTES = CONTROL_BYTES + SLOTS * SLOT_BYTES;
+    static_assert(KV_PAGE_TOKENS % KEYS == 0 && (2 * SLOTS + 2) * sizeof(uint64_t) <= CONTROL_BYTES);
+};
+
+// sums = a * b, plus the old sums if it ADDS. `b` is made of 8 x 8 matrices, as warpgroup_mma describes.
+template <bool HOPPER, bool N_MAJOR, bool ADDS, uint32_t K_STRIDE, uint32_t N_STRIDE, uint32_t COUNT, uint32_t STEPS>
+DEVICE void start_product(float (&sums)[COUNT], uint32_t (&a)[STEPS][4], const uint8_t *b)
+{
+    if constexpr (HOPPER) {
+#if HAS_WGMMA
+        const uint64_t operand = describe_operand(b, K_STRIDE, N_STRIDE);
+#pragma unroll
+        for (uint32_t step = 0; step < STEPS; step++)
+            warpgroup_mma<N_MAJOR>(sums, a[step], operand + step * 2 * K_STRIDE / 16, ADDS || step > 0);
+#endif
+    } else {
+        const uint32_t lane = lane_index();
+        const uint8_t *mine = b + lane / 16 * N_STRIDE + lane / 8 % 2 * K_STRIDE + lane % 8 * 16;
+#pragma unroll
+        for (uint32_t step = 0; step < STEPS; step++)
+#pragma unroll
+            for (uint32_t n = 0; n < COUNT / 4; n += 2) {
+                uint32_t parts[4];
+                if (N_MAJOR)
+                    load_matrices_transposed(parts, mine + n * N_STRIDE + step * 2 * K_STRIDE);
+                else
+                    load_matrices(parts, mine + n * N_STRIDE + step * 2 * K_STRIDE);
+#pragma unroll
+                for (uint32_t m = 0; m < 2; m++) {
+                    float four[4];
+#pragma unroll
+                    for (uint32_t i = 0; i < 4; i++)
+                        four[i] = ADDS || step > 0 ? sums[4 * (n + m) + i] : 0;
+                    mma_bf16(four, a[step], parts[2 * m], parts[2 * m + 1]);
+#pragma unroll
+                    for (uint32_t i = 0; i < 4; i++)
+                        sums[4 * (n + m) + i] = four[i];
+                }
+            }
+    }
+}
+
+// The keys and values of one KV head, up to a last position, a slot at a time.
+template <uint32_t DIM, bool HOPPER>
+struct kv_ring : ring_shape<DIM, HOPPER> {
+    using shape = ring_shape<DIM, HOPPER>;
+    using shape::KEYS;
+    using shape::SLOT_BYTES;
+    using shape::SLOTS;
+
+    const prompt_arguments &job;
+    const uint32_t *pages;
+    uint32_t kv_head;
+    uint32_t last_position;
+    uint32_t next_page; // loaded a fetch early
+
+    static DEVICE uint64_t *full()
+    {
+        return reinterpret_cast<uint64_t *>(shared_memory());
+    }
+
+    static DEVICE uint64_t *empty()
+    {
+        return full() + SLOTS;
+    }
+
+    static DEVICE uint64_t *turns()
+    {
+        return empty() + SLOTS;
+    }
+
+    static DEVICE uint8_t *slot(uint32_t tile)
+    {
+        return shared_memory() + CONTROL_BYTES + tile % SLOTS * SLOT_BYTES;
+    }
+
+    static DEVICE void prepare_barriers()
+    {
+        if (threadIdx.x < SLOTS) {
+            barrier_init(full() + threadIdx.x, HOPPER ? 1 : PASS_THREADS);
+            barrier_init(empty() + threadIdx.x, PASS_WARPS);
+        }
+        if (threadIdx.x < PASS_WARPS / GROUP_WARPS)
+            barrier_init(turns() + threadIdx.x, GROUP_WARPS);
+        fence_shared_for_bulk();
+        __syncthreads();
+    }
+
+    // Every thread calls it, for each tile in order.
+    DEVICE void fetch(uint32_t tile)
+    {
+        if (tile * KEYS > last_position || (HOPPER && threadIdx.x != 0))
+            return;
+        const uint8_t *from = reinterpret_cast<const uint8_t *>(kv_head_at(job.kv, job.step, next_page, kv_head)) +
+                              tile % (KV_PAGE_TOKENS / KEYS) * SLOT_BYTES;
+        next_page = pages[min((tile + 1) * KEYS, last_position) / KV_PAGE_TOKENS];
+        barrier_wait(empty() + tile % SLOTS, (tile / SLOTS + 1) % 2);
+        if constexpr (HOPPER) {
+#if HAS_WGMMA
+            barrier_arrive_expecting(full() + tile % SLOTS, SLOT_BYTES);
+            bulk_copy(slot(tile), from, SLOT_BYTES, full() + tile % SLOTS, evict_normal_policy());
+#endif
+        } else {
+#pragma unroll
+            for (uint32_t at = 0; at < SLOT_BYTES; at += PASS_THREADS * 16)
+                copy_16_bytes(slot(tile) + at + threadIdx.x * 16, from + at + threadIdx.x * 16, evict_normal_policy());
+            barrier_arrive_after_copies(full() + tile % SLOTS);
+        }
+    }
+
+    static DEVICE void wait_for(uint32_t tile)
+    {
+        barrier_wait(full() + tile % SLOTS, tile / SLOTS % 2);
+    }
+
+    // A page may hold NaNs past the end, and those would survive a weight of zero.
+    DEVICE void wipe_stale_values(uint32_t tile) const
+    {
+        for (uint32_t n = threadIdx.x; n < KEYS * DIM / 8; n += PASS_THREADS)
+            if (tile * KEYS + n / DIM * 8 + n % 8 > last_position)
+                reinterpret_cast<uint4 *>(slot(tile) + n / DIM * shape::RUN_BYTES + shape::VALUES_AT)[n % DIM] =
+                    make_uint4(0, 0, 0, 0);
+        fence_shared_for_bulk();
+        __syncthreads();
+    }
+};
+
+// Lane 4g + t has the warp's rows g and g + 8.
+template <uint32_t DIM, bool HOPPER>
+struct attention_warp {
+    using ring = kv_ring<DIM, HOPPER>;
+    static constexpr uint32_t KEYS = ring::KEYS;
+
+    uint32_t queries[DIM / 16][4];
+    float scores[KEYS / 2];
+    uint32_t weights[KEYS / 16][4];
+    float sums[DIM / 2] = {};
+    float largest[2] = {-INFINITY, -INFINITY}; // scaled
+    float totals[2] = {};                      // of this lane's columns
+
+    DEVICE void load_queries(const prompt_arguments &job, uint32_t head, uint32_t first_row, uint32_t rows)
+    {
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint32_t n = lane_index() / 4 + 8 * r;
+            const uint32_t *from = reinterpret_cast<const uint32_t *>(
+                job.queries + (size_t{first_row + n} * job.step.query_heads + head) * DIM);
+#pragma unroll
+            for (uint32_t at = 0; at < DIM / 8; at++)
+                queries[at / 2][at % 2 * 2 + r] = n < rows ? from[at * 4 + lane_index() % 4] : 0;
+        }
+    }
+
+    DEVICE void begin_products()
+    {
+#if HAS_WGMMA
+        if constexpr (HOPPER) {
+            pin_registers(queries);
+            pin_registers(sums);
+            warpgroup_fence();
+        }
+#endif
+    }
+
+    DEVICE void start_scores(uint32_t tile)
+    {
+        start_product<HOPPER, false, false, MATRIX_BYTES, ring::RUN_BYTES>(scores, queries, ring::slot(tile));
+    }
+
+    DEVICE void start_sums(uint32_t tile)
+    {
+        start_product<HOPPER, true, true, ring::RUN_BYTES, MATRIX_BYTES>(sums, weights,
+                                                                         ring::slot(tile) + ring::VALUES_AT);
+    }
+
+    DEVICE void end_products()
+    {
+#if HAS_WGMMA
+        if constexpr (HOPPER) {
+            warpgroup_commit();
+            warpgroup_wait<0>();
+            pin_registers(scores);
+            pin_registers(sums);
+        }
+#endif
+    }
+
+    DEVICE void hide_the_future(uint32_t tile, uint32_t first_position)
+    {
+        if ((tile + 1) * KEYS <= first_position)
+            return;
+        const int32_t seen =
+            static_cast<int32_t>(first_position + lane_index() / 4 - tile * KEYS - lane_index() % 4 * 2);
+#pragma unroll
+        for (int32_t n = 0; n < static_cast<int32_t>(KEYS / 2); n++)
+            if (n / 4 * 8 + n % 2 - n / 2 % 2 * 8 > seen)
+                scores[n] = -INFINITY;
+    }
+
+    // Every row sees position 0, so its largest score is finite from the first tile on.
+    DEVICE void weigh_scores(float scale)
+    {
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            float top = -INFINITY;
+#pragma unroll
+            for (uint32_t n = 0; n < KEYS / 8; n++)
+                top = fmaxf(top, fmaxf(scores[4 * n + 2 * r], scores[4 * n + 2 * r + 1]));
+            top = fmaxf(largest[r], lanes_max<1, 4>(top) * scale);
+            const float kept = exp2f(largest[r] - top);
+            largest[r] = top;
+            float total = 0;
+#pragma unroll
+            for (uint32_t n = 0; n < KEYS / 8; n++) {
+                const float first = exp2f(fmaf(scores[4 * n + 2 * r], scale, -top));
+                const float second = exp2f(fmaf(scores[4 * n + 2 * r + 1], scale, -top));
+                total += first + second;
+                weights[n / 2][n % 2 * 2 + r] = pack_bf16(first, second);
+            }
+            totals[r] = fmaf(totals[r], kept, total);
+#pragma unroll
+            for (uint32_t n = 0; n < DIM / 4; n++)
+                sums[n / 2 * 4 + 2 * r + n % 2] *= kept;
+        }
+#if HAS_WGMMA
+        if constexpr (HOPPER)
+            pin_registers(weights);
+#endif
+    }
+
+    DEVICE void write(const prompt_arguments &job, uint32_t head, uint32_t first_row, uint32_t rows) const
+    {
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint32_t n = lane_index() / 4 + 8 * r;
+            const float scale = 1 / lanes_sum<1, 4>(totals[r]);
+#pragma unroll
+            for (uint32_t at = 0; at < DIM / 8; at++) {
+                const uint32_t dim = at * 8 + lane_index() % 4 * 2;
+                if (n < rows && dim < job.kv.head_dim)
+                    write_pair(job.output, first_row + n, head * job.kv.head_dim + dim,
+                               make_float2(sums[4 * at + 2 * r] * scale, sums[4 * at + 2 * r + 1] * scale),
+                               make_float2(1, 1));
+            }
+        }
+    }
+};
+
+template <uint32_t DIM, bool HOPPER>
+DEVICE void sweep_keys(attention_warp<DIM, HOPPER> &warp, kv_ring<DIM, HOPPER> &ring, uint32_t first_position)
+{
+    const uint32_t last_tile = ring.last_position / ring.KEYS;
+    turn_order turn(ring.turns(), warp_index() / GROUP_WARPS, PASS_WARPS / GROUP_WARPS);
+    ring.wait_for(0);
+    warp.begin_products();
+    warp.start_scores(0);
+    warp.end_products();
+#pragma unroll 1
+    for (uint32_t tile = 0;; tile++) {
+        warp.hide_the_future(tile, first_position);
+        warp.weigh_scores(ring.job.step.scale_log2);
+        if (tile == last_tile)
+            break;
+        ring.fetch(tile + ring.AHEAD);
+        __syncwarp();
+        ring.wait_for(tile + 1);
+        if (HOPPER)
+            turn.take();
+        warp.begin_products();
+        warp.start_sums(tile);
+        warp.start_scores(tile + 1);
+        if (HOPPER)
+            turn.pass();
+        warp.end_products();
+        __syncwarp();
+        warp_arrive(ring.empty() + tile % ring.SLOTS);
+    }
+    ring.wipe_stale_values(last_tile);
+    warp.begin_products();
+    warp.start_sums(last_tile);
+    warp.end_products();
+}
+
+template <uint32_t DIM, bool HOPPER>
+DEVICE void attend_tile(const prompt_arguments &job)
+{
+    let_next_kernel_start();
+    kv_ring<DIM, HOPPER>::prepare_barriers();
+    wait_for_kernel_ahead();
+    fence_global_for_bulk();
+    begin_span(job.spans);
+
+    const prompt_tile tile = job.tiles[blockIdx.x / job.kv.kv_heads];
+    const device_row chunk = job.rows[tile.first_row];
+    const uint32_t kv_head = blockIdx.x % job.kv.kv_heads;
+    const uint32_t group = job.step.query_heads / job.kv.kv_heads;
+    kv_ring<DIM, HOPPER> ring = {{}, job, chunk.pages, kv_head, tile.last_position, chunk.pages[0]};
+    for (uint32_t n = 0; n < ring.AHEAD; n++)
+        ring.fetch(n);
+    __syncwarp();
+
+    const uint32_t seat = tile.first_seat + warp_index();
+    const uint32_t head = kv_head * group + seat % group;
+    const uint32_t before = min(seat / group * PROMPT_RUN_ROWS, tile.row_count);
+    attention_warp<DIM, HOPPER> warp;
+    warp.load_queries(job, head, tile.first_row + before, tile.row_count - before);
+    sweep_keys(warp, ring, chunk.position + before);
+    warp.write(job, head, tile.first_row + before, tile.row_count - before);
+    end_span(job.spans);
+}
+
+template <uint32_t DIM, bool HOPPER>
+__global__ __launch_bounds__(PASS_THREADS, 1) void attend_prompt(const __grid_constant__ prompt_arguments job)
+{
+    if constexpr (HOPPER && !HAS_WGMMA)
+        __trap();
+    else
+        attend_tile<DIM, HOPPER>(job);
+}
+
+__global__ __launch_bounds__(PASS_THREADS) void prepare_heads(const __grid_constant__ prompt_arguments job)
+{
+    let_next_kernel_start();
+    wait_for_kernel_ahead();
+    begin_span(job.spans);
+    const kv_layout &kv = job.kv;
+    const uint32_t heads = job.step.query_heads + 2 * kv.kv_heads;
+    const uint32_t row = grid_warp() / heads;
+    const uint32_t n = grid_warp() % heads;
+    if (row >= job.row_count)
+        return;
+    const device_row place = job.rows[row];
+    if (n < job.step.query_heads) {
+        uint16_t *to = job.queries + (size_t{row} * job.step.query_heads + n) * kv.padded_dim;
+        prepare_head(kv, job.step, HEAD_QUERY, n, row, place.position,
+                     [&](uint32_t dim, uint16_t value) { to[dim] = value; });
+    } else {
+        const head_kind kind = n - job.step.query_heads < kv.kv_heads ? HEAD_KEY : HEAD_VALUE;
+        const uint32_t head = n - job.step.query_heads - kind * kv.kv_heads;
+        uint16_t *to = kv_head_at(kv, job.step, place.pages[place.position / KV_PAGE_TOKENS], head);
+        prepare_head(kv, job.step, kind, head, row, place.position, [&](uint32_t dim, uint16_t value) {
+            to[kv_place(kv, kind, place.position % KV_PAGE_TOKENS, dim)] = value;
+        });
+    }
+    end_span(job.spans);
+}
+
+template <uint32_t DIM>
+prompt_variant variant_of(bool hopper)
+{
+    if (hopper)
+        return {kernel_handle<attend_prompt<DIM, true>>(), ring_shape<DIM, true>::SHARED_BYTES};
+    return {kernel_handle<attend_prompt<DIM, false>>(), ring_shape<DIM, false>::SHARED_BYTES};
+}
+
+} // namespace
+
+const void *heads_kernel(void)
+{
+    return kernel_handle<prepare_heads>();
+}
+
+prompt_variant prompt_kernel(uint32_t padded_dim, bool hopper)
+{
+    static_assert(PLAN_MAX_HEAD_DIM == 256);
+    const prompt_variant variants[] = {variant_of<64>(hopper), variant_of<128>(hopper), variant_of<192>(hopper),
+                                       variant_of<256>(hopper)};
+    return variants[padded_dim / 64 - 1];
+}

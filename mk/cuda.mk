@@ -33,3 +33,11 @@ $(BUILD)/%.cu.o: %.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) $(NVCCFLAGS) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
 endif
+
+# This benchmark links cuBLAS, as its peer.
+ifeq ($(and $(NVCC),$(wildcard $(CUDA_ROOT)/include/cublas_v2.h)),)
+BENCH_PROGRAMS := $(filter-out %/gpu_products,$(BENCH_PROGRAMS))
+else
+$(BUILD)/bench/gpu_products.o: FURL_CFLAGS += $(CUDA_INCLUDES)
+$(BUILD)/bench/gpu_products: LDLIBS += -lcublas
+endif

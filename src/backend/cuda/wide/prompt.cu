@@ -12,13 +12,14 @@ constexpr uint32_t CONTROL_BYTES = 128;
 
 template <uint32_t DIM, bool HOPPER>
 struct ring_shape {
-    static constexpr uint32_t KEYS = DIM <= 128 ? 64 : DIM < 256 || HOPPER ? 32 : 16; // as registers allow
+    static constexpr uint32_t KEYS = DIM > 128 ? 32 : 64; // the widest heads leave few registers for scores
     static constexpr uint32_t SLOTS = HOPPER ? 5 : 3;
     static constexpr uint32_t AHEAD = HOPPER ? 3 : 2;
     static constexpr uint32_t VALUES_AT = DIM * 8 * sizeof(uint16_t);
     static constexpr uint32_t RUN_BYTES = 2 * VALUES_AT; // of 8 tokens
     static constexpr uint32_t SLOT_BYTES = KEYS / 8 * RUN_BYTES;
     static constexpr uint32_t SHARED_BYTES = CONTROL_BYTES + SLOTS * SLOT_BYTES;
+    static_assert(AHEAD < SLOTS);
     static_assert(KV_PAGE_TOKENS % KEYS == 0 && (2 * SLOTS + 2) * sizeof(uint64_t) <= CONTROL_BYTES);
 };
 
@@ -150,25 +151,38 @@ template <uint32_t DIM, bool HOPPER>
 struct attention_warp {
     using ring = kv_ring<DIM, HOPPER>;
     static constexpr uint32_t KEYS = ring::KEYS;
+    static constexpr bool HOLDS_QUERIES = HOPPER || DIM <= 128; // else registers are short, and L1 has them
+    static constexpr uint32_t HELD_STEPS = HOLDS_QUERIES ? DIM / 16 : 4;
 
-    uint32_t queries[DIM / 16][4];
+    const uint32_t *query_pairs[2];
+    uint32_t queries[HELD_STEPS][4];
     float scores[KEYS / 2];
     uint32_t weights[KEYS / 16][4];
     float sums[DIM / 2] = {};
     float largest[2] = {-INFINITY, -INFINITY}; // scaled
     float totals[2] = {};                      // of this lane's columns
 
-    DEVICE void load_queries(const prompt_arguments &job, uint32_t head, uint32_t first_row, uint32_t rows)
+    DEVICE void load_queries(uint32_t first_step)
+    {
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++)
+#pragma unroll
+            for (uint32_t at = 0; at < 2 * HELD_STEPS; at++)
+                queries[at / 2][at % 2 * 2 + r] = query_pairs[r][(2 * first_step + at) * 4];
+    }
+
+    // Rows past the chunk's end repeat its last, and their results are dropped.
+    DEVICE void find_queries(const prompt_arguments &job, uint32_t head, uint32_t first_row, uint32_t last_row)
     {
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
-            const uint32_t n = lane_index() / 4 + 8 * r;
-            const uint32_t *from = reinterpret_cast<const uint32_t *>(
-                job.queries + (size_t{first_row + n} * job.step.query_heads + head) * DIM);
-#pragma unroll
-            for (uint32_t at = 0; at < DIM / 8; at++)
-                queries[at / 2][at % 2 * 2 + r] = n < rows ? from[at * 4 + lane_index() % 4] : 0;
+            const size_t row = min(first_row + lane_index() / 4 + 8 * r, last_row);
+            query_pairs[r] =
+                reinterpret_cast<const uint32_t *>(job.queries + (row * job.step.query_heads + head) * DIM) +
+                lane_index() % 4;
         }
+        if (HOLDS_QUERIES)
+            load_queries(0);
     }
 
     DEVICE void begin_products()
@@ -184,7 +198,15 @@ struct attention_warp {
 
     DEVICE void start_scores(uint32_t tile)
     {
+        if (!HOLDS_QUERIES)
+            load_queries(0);
         start_product<HOPPER, false, false, MATRIX_BYTES, ring::RUN_BYTES>(scores, queries, ring::slot(tile));
+#pragma unroll 1
+        for (uint32_t step = HELD_STEPS; step < DIM / 16; step += HELD_STEPS) {
+            load_queries(step);
+            start_product<HOPPER, false, true, MATRIX_BYTES, ring::RUN_BYTES>(
+                scores, queries, ring::slot(tile) + step * 2 * MATRIX_BYTES);
+        }
     }
 
     DEVICE void start_sums(uint32_t tile)
@@ -323,7 +345,7 @@ DEVICE void attend_tile(const prompt_arguments &job)
     const uint32_t head = kv_head * group + seat % group;
     const uint32_t before = min(seat / group * PROMPT_RUN_ROWS, tile.row_count);
     attention_warp<DIM, HOPPER> warp;
-    warp.load_queries(job, head, tile.first_row + before, tile.row_count - before);
+    warp.find_queries(job, head, tile.first_row + before, tile.first_row + tile.row_count - 1);
     sweep_keys(warp, ring, chunk.position + before);
     warp.write(job, head, tile.first_row + before, tile.row_count - before);
     end_span(job.spans);

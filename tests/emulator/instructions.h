@@ -65,6 +65,7 @@ void note_progress();
 
 // The emulated clock, which counts turns and has nothing to do with a card's speed.
 uint64_t read_clock_ns();
+void sleep_for(uint32_t ns);
 
 void await_grid_ahead();
 void release_next_grid();

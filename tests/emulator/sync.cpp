@@ -213,6 +213,11 @@ uint64_t read_clock_ns()
     return card.clock_ns;
 }
 
+void sleep_for(uint32_t ns)
+{
+    sleep_until(this_block().card->clock_ns + ns, waiting::CLOCK);
+}
+
 void await_grid_ahead()
 {
     thread &self = this_thread();

@@ -43,7 +43,8 @@ static bool may_refuse(const backend_options *options, const plan *model, const 
     if (error->status != FURL_UNSUPPORTED && error->status != FURL_BAD_ARGUMENT)
         return false;
     return (options->reproducible && strstr(error->message, "reproducible")) ||
-           (model->groups[0].head_dim > 128 && strstr(error->message, "head_dim"));
+           (model->groups[0].head_dim > 128 && strstr(error->message, "head_dim")) ||
+           (model->group_count > 1 && strstr(error->message, "one kind of KV"));
 }
 
 static uint32_t *shuffled_pages(uint32_t count, rng *random)

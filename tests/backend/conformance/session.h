@@ -26,7 +26,8 @@ furl_status session_try_load(const target *which, backend_options options, toy *
                              session **out, furl_error *error);
 
 /* Loads, and reserves shuffled pages for `layout`. Without a context in `options` it takes the shortest that will do.
- * Skips the test if the target refuses by name what it may: `reproducible`, or a head_dim above 128. */
+ * Skips the test if the target refuses by name what it may: `reproducible`, a head_dim above 128, or
+ * several groups of KV. */
 session *session_open(const target *which, backend_options options, toy *model, const script *layout);
 void session_close(session *self);
 

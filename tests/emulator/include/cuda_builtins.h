@@ -78,7 +78,8 @@ T replace(T *word, T value)
     static_assert(std::is_integral_v<T>, "float atomics would make results depend on timing");
     const T before = *word;
     *word = value;
-    note_progress();
+    if (value != before)
+        note_progress();
     return before;
 }
 

@@ -7,13 +7,15 @@
 #include "codec/tile.h"
 #include "plan/plan.h"
 
-// The ring holds items of any size, numbered as they are issued. Item n uses slot n % 32, and lane n % 32 of the
-// producer keeps track of it.
-constexpr uint32_t RING_SLOTS = 32;
+// The ring holds items of any size, numbered in the order of use. Item n has the barriers of slot n % RING_SLOTS.
+constexpr uint32_t RING_SLOTS = 64;
+constexpr uint32_t RING_MAX_HELD = 24;
 
-// A warp's next item is at most CONSUMER_WARPS after one that has been issued. With no more than this many held, the
-// slot's previous item is then over, so a barrier's parity cannot be mistaken for the one before.
-constexpr uint32_t RING_MAX_HELD = RING_SLOTS - CONSUMER_WARPS;
+// A producer remembers the 32 items before its own, and has seen to the older ones on its earlier turns.
+static_assert(RING_MAX_HELD + PRODUCER_WARPS <= 32);
+
+// Nobody waits on an item so far behind or ahead of the rest that its barrier's parity could be another lap's.
+static_assert(RING_MAX_HELD + 32 <= RING_SLOTS && RING_MAX_HELD + CONSUMER_WARPS <= RING_SLOTS);
 
 // The padding spreads the eight heads over the banks.
 constexpr uint32_t QUERY_STRIDE = PLAN_MAX_HEAD_DIM + 8;
@@ -42,7 +44,9 @@ struct block_state {
     attention_unit first_unit; // of this block, in this round
     uint32_t unit_begin;
     uint32_t unit_end;
-    uint32_t progress; // see progress_mark
+    uint32_t progress;       // see progress_mark
+    uint32_t copied_through; // entries of the schedule, over all rounds; UINT32_MAX once there are no more
+    uint32_t blocked_at;     // the last entry, counted from 1, that found the ring full
     uint32_t expected_arrivals;
     uint32_t merges_splits;
 };

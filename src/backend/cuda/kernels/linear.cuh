@@ -26,16 +26,13 @@ struct activations {
                         *reinterpret_cast<const uint4 *>(rows[group] + across_index * TILE_COLS + n * 32);
     }
 
-    template <uint32_t HALF>
-    DEVICE void multiply(const tile_fragments &weights, float (&sums)[GROUPS][4]) const
+    DEVICE void multiply(uint32_t step, const uint32_t (&weights)[4], float (&sums)[GROUPS][4]) const
     {
 #pragma unroll
-        for (uint32_t step = HALF * TILE_STEPS / 2; step < (HALF + 1) * TILE_STEPS / 2; step++)
-#pragma unroll
-            for (uint32_t group = 0; group < GROUPS; group++) {
-                const uint4 &x = columns[group][step / 2];
-                mma_bf16(sums[group], weights[step], step % 2 ? x.z : x.x, step % 2 ? x.w : x.y);
-            }
+        for (uint32_t group = 0; group < GROUPS; group++) {
+            const uint4 &x = columns[group][step / 2];
+            mma_bf16(sums[group], weights, step % 2 ? x.z : x.x, step % 2 ? x.w : x.y);
+        }
     }
 };
 
@@ -69,6 +66,20 @@ class linear_part
         return step.picked_only ? self.args.work.picks[row].row : row;
     }
 
+    // Rotates the pass's sums, so that the strip in hand is always the first. Unrolling the strips instead would make
+    // the inner loop outgrow the instruction cache.
+    DEVICE void next_strip(uint32_t strips)
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < GROUPS * 4; n++) {
+            const float done = sums[0][n / 4][n % 4];
+#pragma unroll
+            for (uint32_t strip = 0; strip + 1 < PASS_STRIPS; strip++)
+                sums[strip][n / 4][n % 4] = strip + 1 == strips ? done : sums[strip + 1][n / 4][n % 4];
+            sums[PASS_STRIPS - 1][n / 4][n % 4] = done;
+        }
+    }
+
     DEVICE void multiply(uint32_t strips)
     {
         const uint32_t shift = self.args.bundle_shift;
@@ -83,10 +94,8 @@ class linear_part
                 x.template load<false>(inputs, across_index);
                 ahead.template load<true>(inputs, next < across ? next : self.warp);
             }
-#pragma unroll
-            for (uint32_t strip = 0; strip < PASS_STRIPS; strip++) {
-                if (strip >= strips || crew >= crews)
-                    break;
+#pragma unroll 1
+            for (uint32_t strip = 0; crew < crews && strip < strips; strip++) {
                 const uint32_t item = self.next_item + strip * crews + crew;
                 const ring_item tiles = self.take(item);
                 if (across_index >= across) {
@@ -94,12 +103,11 @@ class linear_part
                     self.release(item, 1);
                     continue;
                 }
-                tile_fragments weights;
-                decode_tile(tile_of_bundle(tiles, self.warp - (crew << shift), whole), self.overlay(), weights);
-                self.release(item, 1);
-                x.template multiply<0>(weights, sums[strip]);
-                if (whole)
-                    x.template multiply<1>(weights, sums[strip]);
+                stream_tile(
+                    tile_of_bundle(tiles, self.warp - (crew << shift), whole), self.overlay(),
+                    [&] { self.release(item, 1); },
+                    [&](uint32_t nth, const uint32_t(&weights)[4]) { x.multiply(nth, weights, sums[0]); });
+                next_strip(strips);
             }
             self.next_item += strips * crews;
         }

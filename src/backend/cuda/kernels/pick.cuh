@@ -51,12 +51,7 @@ DEVICE narrowed narrow(const device_pick &pick, const pick_state &state, selecti
     else if (kind == BY_MASS)
         before.remaining = pick_mass_target(lanes_sum(own), pick.top_p);
 
-    count64 through = own;
-#pragma unroll
-    for (uint32_t distance = 1; distance < 32; distance *= 2) {
-        const count64 earlier = __shfl_sync(ALL_LANES, through, (lane_index() - distance) % 32);
-        through += lane_index() >= distance ? earlier : 0;
-    }
+    const count64 through = lanes_running_sum(own);
     count64 above = through - own;
     uint32_t bin = top_bin;
 #pragma unroll

@@ -45,6 +45,12 @@ DEVICE uint32_t cycles()
     return now;
 }
 
+// Leaves this thread's issue slots to other warps for about this long.
+DEVICE void nap(uint32_t ns)
+{
+    asm volatile("nanosleep.u32 %0;" ::"r"(ns));
+}
+
 // Bits of `ones` where the mask is set, and of `zeros` elsewhere, in one instruction.
 DEVICE uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros)
 {

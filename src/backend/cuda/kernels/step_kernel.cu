@@ -4,6 +4,7 @@
 #include "backend/cuda/kernels/embed.cuh"
 #include "backend/cuda/kernels/linear.cuh"
 #include "backend/cuda/kernels/pick.cuh"
+#include "backend/cuda/kernels/prefetcher.cuh"
 #include "backend/cuda/kernels/producer.cuh"
 
 namespace
@@ -144,16 +145,20 @@ __global__ __launch_bounds__(STEP_THREADS, 1) void run_steps(const __grid_consta
         if (threadIdx.x == 0) {
             block().progress = 0;
             block().expected_arrivals = 0;
+            block().copied_through = 0;
+            block().blocked_at = 0;
         }
         for (uint32_t at = args.overlays_at + threadIdx.x * 16; at < args.ring_at; at += STEP_THREADS * 16)
             *reinterpret_cast<uint4 *>(shared_memory() + at) = make_uint4(0, 0, 0, 0);
         __syncthreads();
 
         const uint32_t warp = warp_index();
-        if (warp == CONSUMER_WARPS)
-            produce<BULK>(args);
-        else
+        if (warp < CONSUMER_WARPS)
             consume<GROUPS>(args, warp);
+        else if (warp < CONSUMER_WARPS + PRODUCER_WARPS)
+            producer<BULK>(args, warp - CONSUMER_WARPS).run();
+        else if (BULK && lane_index() == 0)
+            prefetch(args);
     } else {
         __trap();
     }

@@ -4,21 +4,17 @@
 
 #include "backend/cuda/work.h"
 
-#ifndef STEP_CONSUMER_WARPS
-#define STEP_CONSUMER_WARPS 8
-#endif
-
 enum {
-    CONSUMER_WARPS =
-        STEP_CONSUMER_WARPS, /* warp w multiplies a strip's tiles w, w + 8, ...: this fixes each sum's order */
+    CONSUMER_WARPS = 8, /* warp w multiplies a strip's tiles w, w + 8, ...: this fixes each sum's order */
     CONSUMER_THREADS = CONSUMER_WARPS * 32,
-    STEP_THREADS = CONSUMER_THREADS + 32, /* and one producer warp */
-    GROUP_ROWS = 8,                       /* rows of the batch in one tensor-core product */
-    PASS_STRIPS = 4,                      /* strips that share each load of activations */
+    PRODUCER_WARPS = 3, /* one warp cannot issue copies as fast as the bus serves them */
+    STEP_THREADS = CONSUMER_THREADS + PRODUCER_WARPS * 32 + 32, /* the last warp prefetches */
+    GROUP_ROWS = 8,                                             /* rows of the batch in one tensor-core product */
+    PASS_STRIPS = 4,                                            /* strips that share each load of activations */
     PASS_SUMS_STRIDE = PASS_STRIPS * 16 + 4,
     PARTIAL_PADDING = 4,
     BUNDLE_MAX_TILES = 4,
-    STEP_STATE_BYTES = 6784,
+    STEP_STATE_BYTES = 7808,
     RING_ALIGNMENT = 128,
 };
 
@@ -52,7 +48,7 @@ typedef struct {
 
     uint32_t bundle_shift; /* log2 of the tiles in a bundle */
     uint32_t in_flight_bytes;
-    uint32_t prefetch_bundles; /* how far L2 may be filled beyond a full ring; at most 32 */
+    uint32_t prefetch_bundles; /* how far L2 may be filled beyond a full ring */
     uint32_t cycles_per_kib;   /* the pace of that: one block's share of the memory bus */
 } step_arguments;
 

@@ -38,49 +38,6 @@ DEVICE stored_tile find_tile(const device_matrix &matrix, uint32_t strip, uint32
             entry[0] & INDEX_MODE_MASK, tile_is_whole(matrix.cols, across_index)};
 }
 
-DEVICE void load_raw_tile(const stored_tile &tile, tile_fragments &out)
-{
-    const uint4 *halves[2];
-    halves[0] = reinterpret_cast<const uint4 *>(tile.bytes) + lane_index();
-    halves[1] = halves[0] + (tile.whole ? GPU_HALF_RAW_BYTES / sizeof(uint4) : 0);
-#pragma unroll
-    for (uint32_t step = 0; step < TILE_STEPS; step++) {
-        uint4 fragment = halves[step / 4][step % 4 * 32];
-        out[step][0] = fragment.x;
-        out[step][1] = fragment.y;
-        out[step][2] = fragment.z;
-        out[step][3] = fragment.w;
-    }
-}
-
-// Nearly every tile has at most 64 patches, and those stay in registers between the scatter and the wipe.
-struct patch_list {
-    const uint16_t *patches;
-    uint32_t count;
-    uint32_t held[2];
-
-    DEVICE patch_list(const uint8_t *first, uint32_t bytes)
-        : patches(reinterpret_cast<const uint16_t *>(first)), count(bytes / 2)
-    {
-#pragma unroll
-        for (uint32_t n = 0; n < 2; n++)
-            held[n] = n * 32 + lane_index() < count ? patches[n * 32 + lane_index()] : 0;
-    }
-
-    // Bit 7 of an overlay byte must stay clear, or its sum with the base could carry into the next weight.
-    template <uint32_t KEPT_BITS>
-    DEVICE void write(uint8_t *overlay) const
-    {
-#pragma unroll
-        for (uint32_t n = 0; n < 2; n++)
-            if (n * 32 + lane_index() < count)
-                overlay[held[n] >> 5] = static_cast<uint8_t>(held[n] << 2 & KEPT_BITS);
-#pragma unroll 1
-        for (uint32_t at = 64 + lane_index(); at < count; at += 32)
-            overlay[patches[at] >> 5] = static_cast<uint8_t>(patches[at] << 2 & KEPT_BITS);
-    }
-};
-
 DEVICE void load_words(uint32_t (&out)[4], const uint8_t *from)
 {
     uint4 words = *reinterpret_cast<const uint4 *>(from);
@@ -90,13 +47,71 @@ DEVICE void load_words(uint32_t (&out)[4], const uint8_t *from)
     out[3] = words.w;
 }
 
-DEVICE void decode_packed_tile(const stored_tile &tile, uint8_t *overlay, tile_fragments &out)
+template <class Done, class Use>
+DEVICE void stream_raw_tile(const stored_tile &tile, Done done_reading, Use use)
+{
+    const uint8_t *first = tile.bytes + lane_index() * 16;
+    const uint8_t *halves[2] = {first, first + (tile.whole ? GPU_HALF_RAW_BYTES : 0)};
+    tile_fragments fragments;
+#pragma unroll
+    for (uint32_t step = 0; step < TILE_STEPS; step++)
+        load_words(fragments[step], halves[step / 4] + step % 4 * 32 * 16);
+#pragma unroll
+    for (uint32_t step = 0; step < TILE_STEPS; step++)
+        if (step < TILE_STEPS / 2 || tile.whole)
+            use(step, fragments[step]);
+    __syncwarp();
+    done_reading();
+}
+
+// The first patches stay in registers between the scatter and the wipe.
+constexpr uint32_t HELD_PATCHES = 64;
+
+// Nearly every tile is a whole 11-bit one with no more patches than that, and decodes without a branch.
+DEVICE bool is_usual(const stored_tile &tile)
+{
+    return tile.mode == TILE_11_BIT && tile.whole &&
+           tile.size <= TILE_ROWS + 2 * GPU_HALF_11_BIT_BYTES + 2 * HELD_PATCHES;
+}
+
+template <bool USUAL>
+struct patch_list {
+    const uint16_t *patches;
+    uint32_t count;
+    uint32_t held[HELD_PATCHES / 32];
+
+    DEVICE patch_list(const uint8_t *first, uint32_t bytes)
+        : patches(reinterpret_cast<const uint16_t *>(first)), count(bytes / 2)
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < HELD_PATCHES / 32; n++)
+            held[n] = n * 32 + lane_index() < count ? patches[n * 32 + lane_index()] : 0;
+    }
+
+    // Bit 7 of an overlay byte must stay clear, or its sum with the base could carry into the next weight.
+    template <uint32_t KEPT_BITS>
+    DEVICE void write(uint8_t *overlay) const
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < HELD_PATCHES / 32; n++)
+            if (n * 32 + lane_index() < count)
+                overlay[held[n] >> 5] = static_cast<uint8_t>(held[n] << 2 & KEPT_BITS);
+#pragma unroll 1
+        for (uint32_t at = HELD_PATCHES + lane_index(); !USUAL && at < count; at += 32)
+            overlay[patches[at] >> 5] = static_cast<uint8_t>(patches[at] << 2 & KEPT_BITS);
+    }
+};
+
+template <bool USUAL, class Done, class Use>
+DEVICE void stream_packed_tile(const stored_tile &tile, uint8_t *overlay, Done done_reading, Use use)
 {
     const uint32_t lane = lane_index();
-    const uint32_t half_bytes = tile.mode == TILE_12_BIT ? GPU_HALF_12_BIT_BYTES : GPU_HALF_11_BIT_BYTES;
-    const uint32_t last_half_at = TILE_ROWS + (tile.whole ? half_bytes : 0);
+    const bool whole = USUAL || tile.whole;
+    const bool has_third_bits = !USUAL && tile.mode == TILE_12_BIT;
+    const uint32_t half_bytes = has_third_bits ? GPU_HALF_12_BIT_BYTES : GPU_HALF_11_BIT_BYTES;
+    const uint32_t last_half_at = TILE_ROWS + (whole ? half_bytes : 0);
     const uint8_t *halves[2] = {tile.bytes + TILE_ROWS, tile.bytes + last_half_at};
-    const patch_list list(halves[1] + half_bytes, tile.size - last_half_at - half_bytes);
+    const patch_list<USUAL> list(halves[1] + half_bytes, tile.size - last_half_at - half_bytes);
 
     const uint32_t both_bases = reinterpret_cast<const uint16_t *>(tile.bytes)[lane / 4];
     const uint32_t bases[2] = {__byte_perm(both_bases, 0, 0x0000), __byte_perm(both_bases, 0, 0x1111)};
@@ -111,16 +126,16 @@ DEVICE void decode_packed_tile(const stored_tile &tile, uint8_t *overlay, tile_f
         load_words(low[half][1], halves[half] + (32 + lane) * 16);
     }
 
-    list.write<0x7c>(overlay);
+    list.template write<0x7c>(overlay);
     __syncwarp();
     uint32_t upper[2][2][4]; // the offsets' bits 2 to 6
 #pragma unroll
     for (uint32_t n = 0; n < 4; n++)
         load_words(upper[n / 2][n % 2], overlay + (n * 32 + lane) * 16);
     __syncwarp();
-    list.write<0>(overlay);
+    list.template write<0>(overlay);
 
-    if (tile.mode == TILE_12_BIT) {
+    if (has_third_bits) {
 #pragma unroll
         for (uint32_t half = 0; half < 2; half++) {
             uint32_t bits = reinterpret_cast<const uint32_t *>(halves[half] + GPU_HALF_THIRD_BITS_AT)[lane];
@@ -129,17 +144,24 @@ DEVICE void decode_packed_tile(const stored_tile &tile, uint8_t *overlay, tile_f
                 upper[half][n / 4][n % 4] |= (n < 2 ? bits << (2 - n) % 8 : bits >> (n - 2) % 8) & 0x04040404;
         }
     }
+    __syncwarp();
+    done_reading();
+
 #pragma unroll
-    for (uint32_t step = 0; step < TILE_STEPS; step++)
+    for (uint32_t step = 0; step < TILE_STEPS; step++) {
+        const uint32_t half = step / 4;
+        const uint32_t j = step % 4;
+        uint32_t fragment[4];
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
-            const uint32_t half = step / 4;
-            const uint32_t j = step % 4;
             uint32_t offset = ((r ? offsets[half].y : offsets[half].x) >> 2 * j & 0x03030303) | upper[half][r][j];
             uint32_t high = select_bits(0x80808080, signs[half] << (4 * r + j), offset + bases[r]);
-            out[step][r] = __byte_perm(low[half][r][j], high, 0x5140);
-            out[step][r + 2] = __byte_perm(low[half][r][j], high, 0x7362);
+            fragment[r] = __byte_perm(low[half][r][j], high, 0x5140);
+            fragment[r + 2] = __byte_perm(low[half][r][j], high, 0x7362);
         }
+        if (half == 0 || whole)
+            use(step, fragment);
+    }
 }
 
 DEVICE void clear_overlay(uint8_t *overlay)
@@ -150,15 +172,35 @@ DEVICE void clear_overlay(uint8_t *overlay)
     __syncwarp();
 }
 
+// Calls use(step, fragment) for each step that the tile has, as it is decoded, so that the tensor cores work beside
+// the decoding; and done_reading() once no lane will read the tile again.
+//
 // `overlay` is this warp's TILE_WEIGHTS bytes of zeros in shared memory: patches are scattered into it, read back by
-// the lanes that own them, and wiped. On return no lane reads the tile again.
+// the lanes that own them, and wiped.
+template <class Done, class Use>
+DEVICE void stream_tile(const stored_tile &tile, uint8_t *overlay, Done done_reading, Use use)
+{
+    if (is_usual(tile))
+        stream_packed_tile<true>(tile, overlay, done_reading, use);
+    else if (tile.mode == TILE_RAW)
+        stream_raw_tile(tile, done_reading, use);
+    else
+        stream_packed_tile<false>(tile, overlay, done_reading, use);
+}
+
+// The same, into an array. A tile of one half gives that half twice. On return no lane reads the tile again.
 DEVICE void decode_tile(const stored_tile &tile, uint8_t *overlay, tile_fragments &out)
 {
-    if (tile.mode == TILE_RAW)
-        load_raw_tile(tile, out);
-    else
-        decode_packed_tile(tile, overlay, out);
-    __syncwarp();
+    stream_tile(
+        tile, overlay, [] {},
+        [&](uint32_t step, const uint32_t(&fragment)[4]) {
+#pragma unroll
+            for (uint32_t n = 0; n < 4; n++) {
+                out[step][n] = fragment[n];
+                if (step < TILE_STEPS / 2)
+                    out[step + TILE_STEPS / 2][n] = fragment[n];
+            }
+        });
 }
 
 #endif

@@ -36,6 +36,18 @@ DEVICE T lanes_max(T value)
     return value;
 }
 
+// Over this lane and those before it.
+template <class T>
+DEVICE T lanes_running_sum(T value)
+{
+#pragma unroll
+    for (uint32_t distance = 1; distance < 32; distance *= 2) {
+        const T earlier = __shfl_sync(ALL_LANES, value, (lane_index() - distance) % 32);
+        value += lane_index() >= distance ? earlier : 0;
+    }
+    return value;
+}
+
 DEVICE float low_bf16(uint32_t pair)
 {
     return __uint_as_float(pair << 16);

@@ -52,6 +52,11 @@ DEVICE uint32_t cycles()
     return static_cast<uint32_t>(2 * emulator::read_clock_ns());
 }
 
+DEVICE void nap(uint32_t ns)
+{
+    emulator::sleep_for(ns);
+}
+
 DEVICE uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros)
 {
     return (ones & mask) | (zeros & ~mask);

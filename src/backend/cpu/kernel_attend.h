@@ -29,7 +29,7 @@ KERNEL_INLINE void score_positions(const kv_tile *tile, const tile_query *querie
     for (size_t pair = 0; pair < pairs; pair++, keys += PAGE_TOKENS) {
         UNROLLED
         for (int i = 0; i < 2 * LANES; i += CACHE_LINE_BYTES / 4) {
-            prefetch((uintptr_t)(next_keys + pair * 2 * LANES + i));
+            __builtin_prefetch(next_keys + pair * 2 * LANES + i);
             prefetch_far(values + pair * 2 * LANES + i);
         }
         UNROLLED

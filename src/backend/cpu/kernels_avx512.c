@@ -10,7 +10,9 @@ enum {
     STREAM_SUMS = 16,
     PANEL_GROUP_ROWS = 12,
     PANEL_STRIP_UNIT = 2,
-    PREFETCH_LOCALITY = 3,
+    PREFETCH_LOCALITY = 2, /* into L2 */
+    PACKED_PREFETCH_BYTES = 8192,
+    BF16_PREFETCH_BYTES = 8192,
 };
 
 #include "backend/cpu/vector.h"

@@ -7,7 +7,9 @@ enum {
     STREAM_SUMS = 8,
     PANEL_GROUP_ROWS = 2,
     PANEL_STRIP_UNIT = 1,
-    PREFETCH_LOCALITY = 3,
+    PREFETCH_LOCALITY = 3, /* into L1 */
+    PACKED_PREFETCH_BYTES = 4096,
+    BF16_PREFETCH_BYTES = 2048,
 };
 
 #include "backend/cpu/vector.h"

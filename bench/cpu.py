@@ -20,7 +20,6 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 DECODE, PREFILL = "decode_ms_per_step", "prefill_tokens_per_s"
 DECODE_TARGETS = {"avx2": 1.15, "avx512": 1.2}
-PEER_SETTINGS = [[], ["--flash"], ["--mapped"], ["--flash", "--mapped"]]
 
 # This gives llama.cpp's copied weights huge pages, as ours have.
 PEER_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
@@ -60,17 +59,25 @@ class Contest:
     def peer(self, *arguments: object) -> Any:
         return run([sys.executable, HERE / "cpu_llama.py", self.gguf, *arguments], PEER_ENVIRONMENT)[0]
 
-    def time_peer(self, figure: str, settings: Sequence[object]) -> float:
+    def time_peer(self, figure: str, settings: Sequence[str]) -> float:
         return float(self.peer("--threads", self.threads(), *self.workload(figure), *settings)[figure])
 
     def threads(self) -> int:
         return int(self.flags.threads or len(os.sched_getaffinity(0)))
 
-    def best_peer_settings(self, figure: str) -> Sequence[object]:
-        results = [self.time_peer(figure, settings) for settings in PEER_SETTINGS]
-        tried = ", ".join(f"{' '.join(s) or 'neither'} {r:.1f}" for s, r in zip(PEER_SETTINGS, results, strict=True))
-        print(f"llama.cpp {figure}: {tried}", file=sys.stderr)
-        return PEER_SETTINGS[results.index(min(results) if figure == DECODE else max(results))]
+    def best_peer_settings(self, figure: str) -> list[str]:
+        """Tries each change in turn, and keeps those that help."""
+        if self.flags.peer is not None:
+            return str(self.flags.peer).split()
+        best: list[str] = []
+        best_speed = 0.0
+        for change in ([], ["--no-flash"], ["--mapped"], ["--threads", str(max(1, self.threads() // 2))]):
+            result = self.time_peer(figure, best + change)
+            print(f"llama.cpp {' '.join(best + change) or 'at first'}: {figure} {result:.1f}", file=sys.stderr)
+            speed = 1 / result if figure == DECODE else result
+            if speed > best_speed:
+                best, best_speed = best + change, speed
+        return best
 
     def decode_round(self, samples: Samples) -> str:
         """Returns the strategy that ran."""
@@ -137,6 +144,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--strategy", default="auto")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=32, help="tokens decoded in each round")
+    parser.add_argument("--peer", metavar="FLAGS", help="for cpu_llama.py, in place of a search for its best")
     parser.add_argument("--no-peer", action="store_true", help="leave out llama.cpp")
     flags = parser.parse_args()
     if flags.rounds < 1 or flags.steps < 1:

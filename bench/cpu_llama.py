@@ -83,7 +83,7 @@ def time_model(flags: argparse.Namespace) -> dict[str, float]:
     settings = llama_cpp.llama_context_default_params()
     settings.n_ctx = flags.prompt + flags.steps + 1
     settings.n_threads = settings.n_threads_batch = flags.threads
-    settings.flash_attn_type = int(flags.flash)
+    settings.flash_attn_type = int(not flags.no_flash)
     context = model and llama_cpp.llama_init_from_model(model, settings)
     if not context:
         sys.exit(f"llama.cpp cannot load {flags.gguf}")
@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--prompt", type=int, default=64)
     parser.add_argument("-n", dest="steps", type=int, default=0)
-    parser.add_argument("--flash", action="store_true", help="use flash attention")
+    parser.add_argument("--no-flash", action="store_true", help="turn flash attention off")
     parser.add_argument("--mapped", action="store_true", help="map the file, where otherwise it is copied")
     flags = parser.parse_args()
     if flags.write:

@@ -57,8 +57,8 @@ static uint32_t read_lines(const uint8_t *data, size_t count, size_t prefetch_by
 #define KERNEL_SET                                                                                                     \
     {                                                                                                                  \
         .stream_group_rows = STREAM_GROUP_ROWS, .panel_group_rows = PANEL_GROUP_ROWS,                                  \
-        .panel_strip_unit = PANEL_STRIP_UNIT, .packed_prefetch_bytes = PACKED_PREFETCH_BYTES,                          \
-        .bf16_prefetch_bytes = BF16_PREFETCH_BYTES, .stream = stream_strip, .panel = multiply_panel,                   \
+        .panel_strip_unit = PANEL_STRIP_UNIT, .prefetch_bytes = PREFETCH_BYTES,                                        \
+        .bf16_row_prefetch_bytes = BF16_ROW_PREFETCH_BYTES, .stream = stream_strip, .panel = multiply_panel,           \
         .finish = finish_sums, .attend = attend_tile, .hash = hash_logits, .largest_key = largest_key,                 \
         .read = read_lines,                                                                                            \
     }

@@ -83,11 +83,13 @@ typedef struct {
 } tile_query;
 
 typedef struct {
-    uint32_t stream_group_rows;     /* the most that `stream` takes */
-    uint32_t panel_group_rows;      /* what `panel` takes */
-    uint32_t panel_strip_unit;      /* it works on this many strips at once */
-    uint32_t packed_prefetch_bytes; /* the best distances measured */
-    uint32_t bf16_prefetch_bytes;
+    uint32_t stream_group_rows; /* the most that `stream` takes */
+    uint32_t panel_group_rows;  /* what `panel` takes */
+    uint32_t panel_strip_unit;  /* it works on this many strips at once */
+
+    /* The best distances measured. One row of BF16 is so little work that it may do best with a shorter one. */
+    uint32_t prefetch_bytes;
+    uint32_t bf16_row_prefetch_bytes;
 
     /* For few rows: multiplies straight from the tiles. Fills sums[input row][TILE_ROWS]. */
     void (*stream)(strip weights, const staged_input *input, size_t prefetch_bytes, float *sums);

@@ -3,16 +3,16 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-/* Of 16 registers, sums take 8 when streaming and 12 on a panel. */
+/* Of 16 registers, sums take up to 12. */
 enum {
     VECTOR_BYTES = 32,
     STREAM_GROUP_ROWS = 4,
-    STREAM_SUMS = 8,
+    STREAM_SUMS = 12,
     PANEL_GROUP_ROWS = 6,
     PANEL_STRIP_UNIT = 1,
     PREFETCH_LOCALITY = 3, /* into L1 */
-    PACKED_PREFETCH_BYTES = 6144,
-    BF16_PREFETCH_BYTES = 2048,
+    PREFETCH_BYTES = 4096,
+    BF16_ROW_PREFETCH_BYTES = 1024,
 };
 
 #include "backend/cpu/vector.h"

@@ -11,8 +11,8 @@ enum {
     PANEL_GROUP_ROWS = 12,
     PANEL_STRIP_UNIT = 2,
     PREFETCH_LOCALITY = 2, /* into L2 */
-    PACKED_PREFETCH_BYTES = 8192,
-    BF16_PREFETCH_BYTES = 8192,
+    PREFETCH_BYTES = 8192,
+    BF16_ROW_PREFETCH_BYTES = 8192,
 };
 
 #include "backend/cpu/vector.h"

@@ -8,8 +8,8 @@ enum {
     PANEL_GROUP_ROWS = 2,
     PANEL_STRIP_UNIT = 1,
     PREFETCH_LOCALITY = 3, /* into L1 */
-    PACKED_PREFETCH_BYTES = 4096,
-    BF16_PREFETCH_BYTES = 2048,
+    PREFETCH_BYTES = 4096,
+    BF16_ROW_PREFETCH_BYTES = 2048,
 };
 
 #include "backend/cpu/vector.h"

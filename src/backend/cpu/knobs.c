@@ -30,14 +30,19 @@ static void make_knob(cpu_backend *self, knob_id id, knob_range range)
 void cpu_make_knobs(cpu_backend *self)
 {
     size_t all = self->max_threads;
-    size_t ahead =
-        self->format == WEIGHTS_PACKED ? self->kernels->packed_prefetch_bytes : self->kernels->bf16_prefetch_bytes;
     make_knob(self, KNOB_THREADS, (knob_range){"threads", 1, false, all, {all / 4, all / 2, all * 3 / 4, all}});
-    make_knob(self, KNOB_PREFETCH,
-              (knob_range){"prefetch bytes", 1, false, ahead, {512, 1024, 2048, 3072, 4096, 6144, 8192, 16384}});
-    make_knob(
-        self, KNOB_STREAM_ROWS,
-        (knob_range){"most rows without a panel", 40, false, MAX_STREAM_INPUTS, {8, 16, 24, 32, MAX_STREAM_INPUTS}});
+
+    knob_range ahead = {"rows=4 prefetch bytes", 4, false, 0, {512, 1024, 2048, 3072, 4096, 6144, 8192, 16384}};
+    ahead.usual = self->kernels->prefetch_bytes;
+    make_knob(self, KNOB_BATCH_PREFETCH, ahead);
+    ahead.name = "rows=1 prefetch bytes";
+    ahead.rows = 1;
+    if (self->format == WEIGHTS_BF16)
+        ahead.usual = self->kernels->bf16_row_prefetch_bytes;
+    make_knob(self, KNOB_PREFETCH, ahead);
+
+    make_knob(self, KNOB_STREAM_ROWS,
+              (knob_range){"most rows without a panel", 40, false, MAX_STREAM_INPUTS, {16, 32, MAX_STREAM_INPUTS}});
     make_knob(self, KNOB_PANEL_STRIPS, (knob_range){"strips in a panel", 256, true, 4, {2, 4, 6, MAX_PANEL_STRIPS}});
 }
 

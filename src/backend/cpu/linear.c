@@ -5,6 +5,8 @@
 #include "backend/cpu/state.h"
 #include "base/bf16.h"
 
+enum { LEAST_PANELS_PER_THREAD = 4 };
+
 typedef struct {
     cpu_backend *self;
     const plan_step *step;
@@ -117,7 +119,8 @@ static void stream_item(void *context, size_t item, size_t thread)
     (void)thread;
     const matrix_job *job = context;
     _Alignas(64) float sums[MAX_STREAM_INPUTS * TILE_ROWS];
-    job->self->kernels->stream(matrix_strip(job->matrix, item), &job->input, job->self->settings[KNOB_PREFETCH], sums);
+    size_t prefetch_bytes = job->self->settings[job->rows == 1 ? KNOB_PREFETCH : KNOB_BATCH_PREFETCH];
+    job->self->kernels->stream(matrix_strip(job->matrix, item), &job->input, prefetch_bytes, sums);
     finish(job, sums, TILE_ROWS, item * TILE_ROWS, TILE_ROWS);
 }
 
@@ -141,13 +144,14 @@ static void panel_item(void *context, size_t item, size_t thread)
     finish(job, sums, height, first * TILE_ROWS, count * TILE_ROWS);
 }
 
-/* As few as the knob allows, but the same number for each thread. */
+/* The same number for each thread, and enough that a slow thread's can be taken over. */
 static size_t count_panels(const cpu_backend *self, size_t strips)
 {
     size_t unit = self->kernels->panel_strip_unit;
     size_t units = divide_up(strips, unit);
     size_t panels = divide_up(units, self->settings[KNOB_PANEL_STRIPS] / unit);
-    return min_size(units, round_up(panels, pool_threads(self->team)));
+    size_t threads = pool_threads(self->team);
+    return min_size(units, max_size(round_up(panels, threads), LEAST_PANELS_PER_THREAD * threads));
 }
 
 static const char *span_name(const linear_step *linear)

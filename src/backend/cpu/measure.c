@@ -69,6 +69,7 @@ furl_status cpu_trace(backend *base, const trace_span **spans, size_t *count, fu
 typedef struct {
     const cpu_backend *self;
     uint8_t *data;
+    size_t prefetch_bytes;
 } read_job;
 
 /* Memory that was never written is one shared page of zeros, which would be read from the cache. */
@@ -82,11 +83,11 @@ static void read_item(void *context, size_t item, size_t thread)
 {
     (void)thread;
     const read_job *job = context;
-    (void)job->self->kernels->read(job->data + item * READ_ITEM_BYTES, READ_ITEM_BYTES,
-                                   job->self->settings[KNOB_PREFETCH]);
+    (void)job->self->kernels->read(job->data + item * READ_ITEM_BYTES, READ_ITEM_BYTES, job->prefetch_bytes);
 }
 
-/* Reads the weights themselves if they are large enough, which takes no more memory. The best pass counts. */
+/* Reads the weights themselves if they are large enough, which takes no more memory. Each pass prefetches further
+ * ahead, and the best counts. */
 furl_status cpu_read_bandwidth(backend *base, double *bytes_per_s, furl_error *error)
 {
     const cpu_backend *self = (cpu_backend *)base;
@@ -95,11 +96,11 @@ furl_status cpu_read_bandwidth(backend *base, double *bytes_per_s, furl_error *e
     size_t items = bytes / READ_ITEM_BYTES;
     if (items == 0 || (bytes > self->weights.bytes && !region_resize(&own, bytes)))
         return fail_memory(error, "measuring the memory's speed");
-    read_job job = {self, own.data ? own.data : self->weights.data};
+    read_job job = {self, own.data ? own.data : self->weights.data, 512};
     if (own.data)
         pool_spread(self->team, items, fill_item, &job);
     *bytes_per_s = 0;
-    for (int pass = 0; pass < READ_PASSES; pass++) {
+    for (int pass = 0; pass < READ_PASSES; pass++, job.prefetch_bytes *= 2) {
         double start = clock_seconds();
         pool_spread(self->team, items, read_item, &job);
         *bytes_per_s = fmax(*bytes_per_s, (double)(items * READ_ITEM_BYTES) / (clock_seconds() - start));

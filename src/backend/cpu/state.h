@@ -57,7 +57,14 @@ typedef struct {
     size_t candidate_sets;
 } cpu_scratch;
 
-typedef enum { KNOB_THREADS, KNOB_PREFETCH, KNOB_STREAM_ROWS, KNOB_PANEL_STRIPS, KNOB_COUNT } knob_id;
+typedef enum {
+    KNOB_THREADS,
+    KNOB_PREFETCH,
+    KNOB_STREAM_ROWS,
+    KNOB_PANEL_STRIPS,
+    KNOB_BATCH_PREFETCH,
+    KNOB_COUNT
+} knob_id;
 
 typedef struct {
     backend base;

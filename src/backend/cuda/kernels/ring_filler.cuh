@@ -153,6 +153,7 @@ class ring_filler
         const int32_t item = issued - 1 - static_cast<int32_t>(lane_index());
         if (item >= landed)
             barrier_wait(&block().full[item % RING_SLOTS], item / RING_SLOTS % 2);
+        __syncwarp();
         atomicMax(&block().copied_through, UINT32_MAX);
     }
 };

@@ -5,17 +5,9 @@
 
 #include "backend/cpu/vector.h"
 
-enum { VALUE_WORDS = VALUE_CHUNK_DIMS / 2 };
-
 typedef struct {
     _Alignas(CACHE_LINE_BYTES) float of[KV_TILE_TOKENS];
 } tile_scores;
-
-/* Into L2, which holds a whole tile. */
-KERNEL_INLINE void prefetch_far(const uint32_t *address)
-{
-    __builtin_prefetch(address, 0, 2);
-}
 
 /* Scores two vectors of positions, from `first`. Meanwhile it fetches as much of the values, and of the next page. */
 KERNEL_INLINE void score_positions(const kv_tile *tile, const tile_query *queries, int count, size_t first,
@@ -30,7 +22,7 @@ KERNEL_INLINE void score_positions(const kv_tile *tile, const tile_query *querie
         UNROLLED
         for (int i = 0; i < 2 * LANES; i += CACHE_LINE_BYTES / 4) {
             __builtin_prefetch(next_keys + pair * 2 * LANES + i);
-            prefetch_far(values + pair * 2 * LANES + i);
+            prefetch_far((uintptr_t)(values + pair * 2 * LANES + i));
         }
         UNROLLED
         for (int i = 0; i < 2 * count; i++) {
@@ -87,7 +79,7 @@ KERNEL_INLINE void add_values(const kv_tile *tile, size_t word, const tile_score
         const uint32_t *next_keys = tile->pages[KV_TILE_PAGES + page] + word * PAGE_TOKENS;
         size_t stop = min_size(end, (page + 1) * PAGE_TOKENS);
         for (; position < stop; position++, values += VALUE_WORDS, next_keys += LANES) {
-            prefetch_far(next_keys);
+            prefetch_far((uintptr_t)next_keys);
             UNROLLED
             for (int i = 0; i < count; i++) {
                 floats weight = broadcast(weights[i].of[position]);

@@ -3,7 +3,9 @@
 #define FURL_BACKEND_CPU_KERNEL_SET_H
 
 #include "backend/cpu/kernel_attend.h"
-#include "backend/cpu/kernel_linear.h"
+#include "backend/cpu/kernel_finish.h"
+#include "backend/cpu/kernel_panel.h"
+#include "backend/cpu/kernel_stream.h"
 #include "plan/pick.h"
 
 enum { SCAN_CHUNK = 64 }; /* a fixed count, which lets the compiler vectorize */

@@ -4,7 +4,7 @@
 #include "backend/cpu/state.h"
 #include "base/bf16.h"
 
-enum { MAX_PAIRS = PLAN_MAX_HEAD_DIM / 2, VALUE_WORDS = VALUE_CHUNK_DIMS / 2 };
+enum { MAX_PAIRS = PLAN_MAX_HEAD_DIM / 2 };
 
 size_t cpu_kv_head_words(const plan_group *group)
 {

@@ -71,6 +71,12 @@ KERNEL_INLINE void prefetch(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, PREFETCH_LOCALITY);
 }
 
+/* Into L2, for what would not last in L1 until its use. */
+KERNEL_INLINE void prefetch_far(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2);
+}
+
 /* For x up to 88. It gives 0 below -80, so that products with it are seldom subnormal and slow. */
 KERNEL_INLINE floats exponential(floats x)
 {

@@ -1,18 +1,10 @@
-/* Matrix products, in the order that kernels.h sets. A vector's lanes are rows of the matrix, and inputs are broadcast.
- */
-#ifndef FURL_BACKEND_CPU_KERNEL_LINEAR_H
-#define FURL_BACKEND_CPU_KERNEL_LINEAR_H
+/* The product for few rows, straight from the tiles. Lanes are rows of the matrix, and inputs are broadcast. */
+#ifndef FURL_BACKEND_CPU_KERNEL_STREAM_H
+#define FURL_BACKEND_CPU_KERNEL_STREAM_H
 
 #include "backend/cpu/kernel_unpack.h"
 
-enum {
-    PANEL_ROWS = PANEL_STRIP_UNIT * TILE_ROWS,
-    PANEL_VECTORS = PANEL_ROWS / LANES,
-    PANEL_PREFETCH_BYTES = 3072,
-};
-
 _Static_assert(MAX_STREAM_INPUTS % STREAM_GROUP_ROWS == 0, "the last group is filled out");
-_Static_assert(MAX_PANEL_STRIPS % PANEL_STRIP_UNIT == 0, "the last unit is filled out");
 
 /* The chains of one row of input. */
 typedef struct {
@@ -157,8 +149,9 @@ KERNEL_INLINE void stream_groups(strip weights, const staged_input *input, int r
 
 /* Clang unrolls inner loops first, so a loop over the cases would make the rows constant too late. */
 #define STREAM_CASE(rows)                                                                                              \
-    if ((rows) <= STREAM_GROUP_ROWS && input->group_rows == (rows))                                                    \
-    stream_groups(weights, input, rows, prefetch_bytes, sums)
+    ((rows) <= STREAM_GROUP_ROWS && input->group_rows == (rows)                                                        \
+         ? stream_groups(weights, input, rows, prefetch_bytes, sums)                                                   \
+         : (void)0)
 
 static void stream_strip(strip weights, const staged_input *input, size_t prefetch_bytes, float *sums)
 {
@@ -171,127 +164,6 @@ static void stream_strip(strip weights, const staged_input *input, size_t prefet
     STREAM_CASE(6);
     STREAM_CASE(7);
     STREAM_CASE(8);
-}
-
-/* Writes a strip's next span into its rows of a panel, which is [chain][column][PANEL_ROWS]. */
-static void unpack_span(strip *weights, size_t span_cols, size_t chain_stride, float *panel)
-{
-    tile_space space;
-    uintptr_t ahead = (uintptr_t)weights->data + PANEL_PREFETCH_BYTES;
-    for (size_t col = 0; col < span_cols; col += TILE_COLS) {
-        open_tile tile = open_next_tile(weights, &ahead, &space);
-        for (size_t line = 0; line < tile.cols / CPU_LINE_COLS; line++) {
-            words pairs[2][PARTS];
-            prefetch(ahead);
-            prefetch(ahead + CACHE_LINE_BYTES);
-            ahead += tile.high ? CPU_LINE_WEIGHTS : 2 * CPU_LINE_WEIGHTS;
-            load_pair(tile, !tile.high, line, 0, pairs[0]);
-            load_pair(tile, !tile.high, line, 1, pairs[1]);
-            float *out =
-                panel + line % CHAINS * chain_stride + (col / CHAINS + line / CHAINS * CPU_LINE_COLS) * PANEL_ROWS;
-            UNROLLED
-            for (int i = 0; i < CPU_LINE_COLS * PARTS; i++)
-                store_floats(out + i / PARTS * PANEL_ROWS + i % PARTS * LANES,
-                             widen(pairs[i / PARTS / 2][i % PARTS], i / PARTS % 2));
-        }
-    }
-}
-
-/* One chain of PANEL_ROWS rows of the matrix, for one group. */
-KERNEL_INLINE void multiply_chain(const float *panel, const float *input, size_t cols, size_t input_ahead_bytes,
-                                  float *totals, size_t height)
-{
-    floats sums[PANEL_GROUP_ROWS][PANEL_VECTORS] = {0};
-    for (const float *end = input + cols * PANEL_GROUP_ROWS; input < end; input += CPU_LINE_COLS * PANEL_GROUP_ROWS) {
-        UNROLLED
-        for (size_t at = 0; at < sizeof(float) * CPU_LINE_COLS * PANEL_GROUP_ROWS; at += CACHE_LINE_BYTES)
-            __builtin_prefetch((const void *)((uintptr_t)input + input_ahead_bytes + at), 0, 2);
-        UNROLLED
-        for (int col = 0; col < CPU_LINE_COLS; col++, panel += PANEL_ROWS) {
-            floats weights[PANEL_VECTORS];
-            UNROLLED
-            for (int i = 0; i < PANEL_VECTORS; i++)
-                weights[i] = load_floats(panel + i * LANES);
-            UNROLLED
-            for (int row = 0; row < PANEL_GROUP_ROWS; row++) {
-                floats value = broadcast(input[row * CPU_LINE_COLS + col]);
-                UNROLLED
-                for (int i = 0; i < PANEL_VECTORS; i++)
-                    accumulate(&sums[row][i], weights[i], value);
-            }
-        }
-    }
-    UNROLLED
-    for (int row = 0; row < PANEL_GROUP_ROWS; row++, totals += height) {
-        UNROLLED
-        for (int i = 0; i < PANEL_VECTORS; i++)
-            store_floats(totals + i * LANES, load_floats(totals + i * LANES) + sums[row][i]);
-    }
-}
-
-/* A group's share of a chain stays in L1 while the panel passes it from L2, and the next group's is fetched. */
-static void multiply_panel(strip *weights, size_t count, const staged_input *input, float *panel, float *sums)
-{
-    size_t height = round_up(count, PANEL_STRIP_UNIT) * TILE_ROWS;
-    size_t group_bytes = sizeof(float) * staged_group_floats(input);
-    memset(sums, 0, sizeof *sums * input->groups * PANEL_GROUP_ROWS * height);
-    for (size_t span = 0; span < input->cols; span += SPAN_COLS) {
-        size_t cols = min_size(SPAN_COLS, input->cols - span) / CHAINS;
-        for (size_t i = 0; i < count; i++)
-            unpack_span(&weights[i], cols * CHAINS, cols * height,
-                        panel + i / PANEL_STRIP_UNIT * PANEL_ROWS * cols + i % PANEL_STRIP_UNIT * TILE_ROWS);
-        for (size_t chain = 0; chain < CHAINS; chain++)
-            for (size_t group = 0; group < input->groups; group++)
-                for (size_t row = 0; row < height; row += PANEL_ROWS)
-                    multiply_chain(panel + (chain * height + row) * cols, staged_chain(input, group, span, chain), cols,
-                                   group_bytes, sums + group * PANEL_GROUP_ROWS * height + row, height);
-    }
-}
-
-/* Turns a strip's gates and values, which alternate, into half as many results. */
-KERNEL_INLINE void gate_silu(float y[TILE_ROWS])
-{
-    enum { PAIRS = TILE_ROWS / 2 };
-    float gates[TILE_ROWS] = {0};
-    float values[TILE_ROWS] = {0};
-    for (int i = 0; i < PAIRS; i++) {
-        gates[i] = y[2 * i];
-        values[i] = y[2 * i + 1];
-    }
-    UNROLLED
-    for (int i = 0; i < PAIRS; i += LANES) {
-        floats gate = load_floats(gates + i);
-        floats growth = choose(gate < -88.0F, broadcast(INFINITY), exponential(-gate));
-        store_floats(y + i, gate / (1 + growth) * load_floats(values + i));
-    }
-}
-
-KERNEL_INLINE void finish_strip(linear_finish how, const float *sums, const float *bias, size_t count, float *out)
-{
-    float y[TILE_ROWS];
-    UNROLLED
-    for (int i = 0; i < TILE_ROWS; i += LANES)
-        store_floats(y + i, bias ? load_floats(sums + i) + load_floats(bias + i) : load_floats(sums + i));
-    if (how == LINEAR_GATE_SILU) {
-        gate_silu(y);
-        memcpy(out, y, count / 2 * sizeof *y);
-    } else if (how == LINEAR_ADD) {
-        for (size_t i = 0; i < count; i++)
-            out[i] += y[i];
-    } else {
-        memcpy(out, y, count * sizeof *y);
-    }
-}
-
-static void finish_sums(linear_finish how, const float *sums, const float *bias, size_t count, float *out)
-{
-    for (size_t done = 0; done < count; done += TILE_ROWS) {
-        float *to = out + (how == LINEAR_GATE_SILU ? done / 2 : done);
-        if (count - done >= TILE_ROWS)
-            finish_strip(how, sums + done, bias ? bias + done : NULL, TILE_ROWS, to);
-        else
-            finish_strip(how, sums + done, bias ? bias + done : NULL, count - done, to);
-    }
 }
 
 #endif

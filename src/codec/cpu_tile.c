@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "base/host.h"
+#include "base/shuffle.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tiles are little-endian");
 
@@ -65,12 +66,6 @@ static void encode_ragged(tile_view source, const tile_choice *choice, cpu_tile 
 }
 
 typedef uint32_t four_pairs __attribute__((vector_size(16)));
-
-#ifdef __clang__
-#define SHUFFLE __builtin_shufflevector
-#else
-#define SHUFFLE(first, second, ...) __builtin_shuffle(first, second, (four_pairs){__VA_ARGS__})
-#endif
 
 /* Turns four rows of four column pairs into four pairs of four rows, which go to out[0], out[near], out[far] and
  * out[far + near]. */

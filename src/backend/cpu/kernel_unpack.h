@@ -15,6 +15,20 @@ typedef struct {
     _Alignas(CACHE_LINE_BYTES) uint8_t bytes[2 * TILE_WEIGHTS];
 } tile_space;
 
+/* Each bit of a nibble sets one bit of its value, or none, so a table can also be applied by masks. */
+KERNEL_INLINE bytes code_values(const uint8_t table[16], bytes nibbles)
+{
+    if (LOOK_UP_IS_FAST)
+        return look_up(table, nibbles);
+    bytes values = {0};
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        uint8_t bit = (uint8_t)(1 << i);
+        values |= table[bit] == bit ? nibbles & bit : (bytes)((nibbles & bit) == bit) & table[bit];
+    }
+    return values;
+}
+
 KERNEL_INLINE void unpack_block(const uint8_t *planes, bool narrow, bytes bases, uint8_t *high)
 {
     words both[4];
@@ -28,7 +42,8 @@ KERNEL_INLINE void unpack_block(const uint8_t *planes, bool narrow, bytes bases,
         for (int plane = 0; plane < 4; plane++) {
             nibbles[plane] =
                 narrow && plane == 3 ? nibbles[0] ^ nibbles[1] ^ nibbles[2] : both[plane] >> (4 * half) & 0x0f0f0f0f;
-            bytes line = look_up(narrow ? CPU_11_BIT_VALUES[plane] : CPU_12_BIT_VALUES, (bytes)nibbles[plane]) + bases;
+            bytes line =
+                code_values(narrow ? CPU_11_BIT_VALUES[plane] : CPU_12_BIT_VALUES, (bytes)nibbles[plane]) + bases;
             memcpy(high + (4 * half + plane) * CPU_LINE_WEIGHTS, &line, sizeof line);
         }
     }

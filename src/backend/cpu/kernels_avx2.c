@@ -6,6 +6,7 @@
 /* Of 16 registers, sums take up to 12. */
 enum {
     VECTOR_BYTES = 32,
+    LOOK_UP_IS_FAST = true,
     STREAM_GROUP_ROWS = 4,
     STREAM_SUMS = 12,
     PANEL_GROUP_ROWS = 6,

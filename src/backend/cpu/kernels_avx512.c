@@ -6,6 +6,7 @@
 /* Of 32 registers, sums take 16 when streaming and 24 on a panel. */
 enum {
     VECTOR_BYTES = 64,
+    LOOK_UP_IS_FAST = true,
     STREAM_GROUP_ROWS = 8,
     STREAM_SUMS = 16,
     PANEL_GROUP_ROWS = 12,

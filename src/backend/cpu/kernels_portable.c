@@ -1,8 +1,10 @@
 /* The compiler's own 16-byte vectors, which become SSE2, NEON or scalar code. */
 #include "backend/cpu/kernels.h"
+#include "base/shuffle.h"
 
 enum {
     VECTOR_BYTES = 16,
+    LOOK_UP_IS_FAST = false,
     STREAM_GROUP_ROWS = 2,
     STREAM_SUMS = 8,
     PANEL_GROUP_ROWS = 2,
@@ -26,19 +28,17 @@ KERNEL_INLINE floats multiply_add(floats a, floats b, floats addend)
 
 KERNEL_INLINE bytes look_up(const uint8_t table[16], bytes indexes)
 {
-    bytes values = {0};
-    UNROLLED
+    uint8_t values[VECTOR_BYTES];
+    memcpy(values, &indexes, sizeof values);
     for (int i = 0; i < VECTOR_BYTES; i++)
-        values[i] = table[indexes[i]];
-    return values;
+        values[i] = table[values[i]];
+    return (bytes)load(values);
 }
 
 KERNEL_INLINE words interleave(bytes low, bytes high, int half)
 {
-    int i = 8 * half;
-    return (words)(bytes){low[i],     high[i],     low[i + 1], high[i + 1], low[i + 2], high[i + 2],
-                          low[i + 3], high[i + 3], low[i + 4], high[i + 4], low[i + 5], high[i + 5],
-                          low[i + 6], high[i + 6], low[i + 7], high[i + 7]};
+    return (words)(half == 0 ? SHUFFLE(low, high, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
+                             : SHUFFLE(low, high, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31));
 }
 
 #include "backend/cpu/kernel_set.h"

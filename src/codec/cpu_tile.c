@@ -2,6 +2,9 @@
 #include "codec/cpu_tile.h"
 
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "base/checked.h"
 #include "base/host.h"
@@ -112,20 +115,32 @@ static void split_line(const uint16_t *restrict weights, const uint8_t *restrict
     }
 }
 
+typedef int8_t sixteen_bytes __attribute__((vector_size(16)));
+
+/* One bit from each byte of a comparison's result. */
+static uint64_t gather_bits(sixteen_bytes flags)
+{
+#ifdef __SSE2__
+    return (uint32_t)_mm_movemask_epi8((__m128i)flags);
+#else
+    uint64_t halves[2];
+    flags &= 1;
+    memcpy(halves, &flags, sizeof halves);
+    return halves[0] * 0x0102040810204080U >> 56 | halves[1] * 0x0102040810204080U >> 56 << 8;
+#endif
+}
+
 /* Bit i is set if position i needs a patch. */
 static uint64_t find_misses(const uint8_t *differences, uint8_t mask)
 {
-    uint8_t missed[LINE];
-    for (int i = 0; i < LINE; i++)
-        missed[i] = (differences[i] & mask) != 0;
-    uint64_t bits = 0;
-#pragma GCC unroll 8
-    for (int i = 0; i < LINE; i += 8) {
-        uint64_t eight;
-        memcpy(&eight, missed + i, sizeof eight);
-        bits |= (eight * 0x0102040810204080U) >> 56 << i;
+    uint64_t hits = 0;
+#pragma GCC unroll 4
+    for (int i = 0; i < LINE; i += 16) {
+        sixteen_bytes some;
+        memcpy(&some, differences + i, sizeof some);
+        hits |= gather_bits((some & (int8_t)mask) == 0) << i;
     }
-    return bits;
+    return ~hits;
 }
 
 static void pack_12_bit_block(const uint8_t *restrict values, uint8_t *restrict planes)

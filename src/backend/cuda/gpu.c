@@ -75,7 +75,6 @@ static furl_status learn_facts(gpu *device, size_t budget_bytes, furl_error *err
     facts->bytes_per_clock = 2 * attribute(device, cudaDevAttrMemoryClockRate) *
                              attribute(device, cudaDevAttrGlobalMemoryBusWidth) / 8 /
                              attribute(device, cudaDevAttrClockRate);
-    facts->bytes_per_ns = facts->bytes_per_clock * attribute(device, cudaDevAttrClockRate) / 1e6;
     device->has_budget = budget_bytes > 0 && budget_bytes <= free_bytes;
     facts->limit_bytes = device->has_budget ? budget_bytes : free_bytes;
     device->runs_together = properties.cooperativeLaunch;

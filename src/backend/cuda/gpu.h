@@ -19,7 +19,6 @@ typedef struct {
     uint32_t multiprocessors;
     size_t shared_bytes;    /* the most that one block may have */
     double bytes_per_clock; /* the memory bus's rated speed, in the multiprocessors' clock */
-    double bytes_per_ns;    /* the same, in time */
     size_t limit_bytes;     /* what we may allocate in all: the budget, or what was free at the start */
 } gpu_facts;
 

@@ -21,11 +21,11 @@ static size_t bundle_count(const schedule *shape, const phase *step, uint32_t bl
     return strips * divide_up(matrix->across, shape->bundle_tiles);
 }
 
-/* `index` is at the bundle's first tile, and `first_place` is what a bundle at the matrix's start would have. */
-static bundle make_bundle(uint64_t first_place, const uint32_t *index, size_t tiles)
+/* `index` is at the bundle's first tile. */
+static bundle make_bundle(const device_matrix *matrix, const uint32_t *index, size_t tiles)
 {
     const uint32_t start = index[0] >> INDEX_MODE_BITS;
-    bundle result = {.place = first_place + ((uint64_t)start * GPU_TILE_UNIT_BYTES << BUNDLE_SHARE_BITS)};
+    bundle result = {.address = (uintptr_t)matrix->tiles + (uint64_t)start * GPU_TILE_UNIT_BYTES};
     for (size_t n = 0; n < BUNDLE_MAX_TILES; n++) {
         const uint32_t *entry = index + min_size(n, tiles - 1);
         const uint32_t end = (entry[1] >> INDEX_MODE_BITS) - start;
@@ -36,7 +36,7 @@ static bundle make_bundle(uint64_t first_place, const uint32_t *index, size_t ti
 
 /* In the order of kernels/linear.cuh: by pass, by column of tiles for all warps, by strip, and by crew. */
 static void list_bundles(const schedule *shape, const device_matrix *matrix, const uint32_t *index, uint32_t block,
-                         uint64_t first_place, bundle *out)
+                         bundle *out)
 {
     const size_t end = first_strip(matrix, block + 1, shape->blocks);
     for (size_t pass = first_strip(matrix, block, shape->blocks); pass < end; pass += PASS_STRIPS)
@@ -44,7 +44,7 @@ static void list_bundles(const schedule *shape, const device_matrix *matrix, con
             for (size_t strip = pass; strip < min_size(pass + PASS_STRIPS, end); strip++)
                 for (size_t at = first; at < min_size(first + CONSUMER_WARPS, matrix->across);
                      at += shape->bundle_tiles)
-                    *out++ = make_bundle(first_place, index + strip * (matrix->across + 1) + at,
+                    *out++ = make_bundle(matrix, index + strip * (matrix->across + 1) + at,
                                          min_size(matrix->across - at, shape->bundle_tiles));
 }
 
@@ -54,8 +54,7 @@ static furl_status list_phase(const schedule *shape, const program *code, uint32
     const phase *step = &code->phases[which];
     const size_t stride = code->phase_count + 1;
     for (uint32_t block = 0; step->parts & 1U << PART_ATTEND && block < shape->blocks; block++)
-        bundles[starts[block * stride + which]] =
-            (bundle){step->attention.layer_bytes << BUNDLE_SHARE_BITS, {0, (uint16_t)which}};
+        bundles[starts[block * stride + which]] = (bundle){step->attention.layer_bytes, {0, (uint16_t)which}};
     if (!(step->parts & 1U << PART_LINEAR))
         return FURL_OK;
 
@@ -65,14 +64,8 @@ static furl_status list_phase(const schedule *shape, const program *code, uint32
     if (!index)
         return fail_memory(error, SCHEDULE);
     furl_status status = gpu_copy_now(code->device, index, matrix->index, index_bytes, error);
-    /* The index follows the tiles in the weight memory. */
-    const size_t block_bytes = (size_t)((const uint8_t *)matrix->index - matrix->tiles) / shape->blocks;
-    const uint64_t offset = (uint64_t)(matrix->tiles - shape->weights);
-    for (uint32_t block = 0; status == FURL_OK && block < shape->blocks; block++) {
-        const size_t share = min_size(block_bytes / max_size(bundle_count(shape, step, block), 1), BUNDLE_MAX_SHARE);
-        list_bundles(shape, matrix, index, block, offset << BUNDLE_SHARE_BITS | share,
-                     bundles + starts[block * stride + which]);
-    }
+    for (uint32_t block = 0; status == FURL_OK && block < shape->blocks; block++)
+        list_bundles(shape, matrix, index, block, bundles + starts[block * stride + which]);
     free(index);
     return status;
 }
@@ -83,10 +76,10 @@ static furl_status send(gpu *device, const void *from, size_t bytes, void **to, 
     return status == FURL_OK ? gpu_copy_now(device, *to, from, bytes, error) : status;
 }
 
-furl_status schedule_build(schedule *out, const program *code, const uint8_t *weights, uint32_t blocks,
-                           uint32_t bundle_tiles, furl_error *error)
+furl_status schedule_build(schedule *out, const program *code, uint32_t blocks, uint32_t bundle_tiles,
+                           furl_error *error)
 {
-    schedule built = {.weights = weights, .blocks = blocks, .bundle_tiles = bundle_tiles};
+    schedule built = {.blocks = blocks, .bundle_tiles = bundle_tiles};
     const size_t stride = code->phase_count + 1;
     uint32_t *starts = calloc(blocks * stride, sizeof *starts);
     if (!starts)

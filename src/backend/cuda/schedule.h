@@ -7,7 +7,6 @@
 
 /* Starts zeroed. The addresses are the device's; see step_arguments. */
 typedef struct {
-    const uint8_t *weights;
     bundle *bundles;
     uint32_t *starts;
     size_t bytes; /* of the bundles */
@@ -16,8 +15,8 @@ typedef struct {
 } schedule;
 
 /* Replaces what `out` held. It serves every program of the same model. On failure `out` is as it was. */
-furl_status schedule_build(schedule *out, const program *code, const uint8_t *weights, uint32_t blocks,
-                           uint32_t bundle_tiles, furl_error *error);
+furl_status schedule_build(schedule *out, const program *code, uint32_t blocks, uint32_t bundle_tiles,
+                           furl_error *error);
 void schedule_free(schedule *old, gpu *device);
 
 #endif

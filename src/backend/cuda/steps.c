@@ -11,8 +11,6 @@ enum {
     KIB = 1024,
     MAX_GROUPS = STEPS_MAX_ROWS / GROUP_ROWS,
     BATCH_CLASSES = 3,
-    UNPACED_KIB = 48, /* in flight, where nothing else holds copies back */
-    LEAST_CREDIT_KIB = 48,
     SMALL_SHARED_BYTES = 128 * KIB, /* below this a ring is too short for bundles of four */
 };
 
@@ -23,7 +21,7 @@ typedef struct {
     uint32_t shared_kib;
     uint32_t in_flight_kib;
     uint32_t prefetch_kib;
-    uint32_t pace_percent; /* of the bus's rated speed; 0 for no pacing */
+    uint32_t prefetch_percent; /* of the bus's rated speed */
 } ring_settings;
 
 struct steps {
@@ -44,14 +42,13 @@ static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
         const char *name;
         knob_binding binding;
     } all[] = {
-        {"in_flight_kib", {.setting = &ring->in_flight_kib, 8, {24, 36, 48, 60, 72, 84, 96, 256}}},
+        {"in_flight_kib", {.setting = &ring->in_flight_kib, 8, {24, 30, 36, 42, 48, 60, 72, 256}}},
         {"shared_kib", {.setting = &ring->shared_kib, most_kib > 195 ? 4 : 0, {131, 163, 195, most_kib}}},
-        {"prefetch_kib", {.setting = &ring->prefetch_kib, runner->bulk ? 5 : 0, {0, 72, 96, 120, 144}}},
-        {"pace_percent", {.setting = &ring->pace_percent, runner->bulk ? 8 : 0, {0, 90, 92, 93, 94, 95, 96, 98}}},
+        {"prefetch_kib", {.setting = &ring->prefetch_kib, runner->bulk ? 5 : 0, {0, 48, 96, 144, 192}}},
+        {"prefetch_percent", {.setting = &ring->prefetch_percent, runner->bulk ? 5 : 0, {60, 80, 95, 110, 140}}},
     };
     /* The driver adds 1 KiB, and takes the next step of 132, 164, 196 or 228 from the L1 cache. */
-    *ring = (ring_settings){(uint32_t)min_size(most_kib, 195), runner->bulk ? 72 : UNPACED_KIB, runner->bulk ? 96 : 0,
-                            runner->bulk ? 94 : 0};
+    *ring = (ring_settings){(uint32_t)min_size(most_kib, 195), 48, runner->bulk ? 96 : 0, 95};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         char name[sizeof knobs->knobs->name];
         (void)snprintf(name, sizeof name, "rows=%u loop %s", CLASS_ROWS[class], all[i].name);
@@ -100,8 +97,7 @@ furl_status steps_refresh(steps *runner, furl_error *error)
 {
     if (runner->copies.blocks == runner->blocks && runner->copies.bundle_tiles == runner->bundle_tiles)
         return FURL_OK;
-    return schedule_build(&runner->copies, runner->code, runner->model->weight_memory.base, runner->blocks,
-                          runner->bundle_tiles, error);
+    return schedule_build(&runner->copies, runner->code, runner->blocks, runner->bundle_tiles, error);
 }
 
 uint32_t steps_blocks(const steps *runner)
@@ -136,14 +132,11 @@ static void lay_out_ring(const steps *runner, step_arguments *args)
 
     const uint32_t tiles = runner->copies.bundle_tiles;
     const uint32_t bundle_kib = tiles * (runner->model->packed ? 3 : 4);
-    const double bytes_per_ns = gpu_describe(runner->model->device)->bytes_per_ns * ring->pace_percent / 100;
-    const bool paced = args->loops && bytes_per_ns > 0;
+    const double bytes_per_clock = gpu_describe(runner->model->device)->bytes_per_clock * ring->prefetch_percent / 100;
     args->bundle_shift = (uint32_t)__builtin_ctz(tiles);
-    args->kv_in_flight_bytes = (uint32_t)min_size(ring->in_flight_kib, UNPACED_KIB) * KIB;
-    args->in_flight_bytes = args->loops ? ring->in_flight_kib * KIB : UNPACED_KIB * KIB;
-    args->ns_per_mib = paced ? (uint32_t)((double)KIB * KIB * runner->copies.blocks / bytes_per_ns) : 0;
-    args->credit_bundles = (uint32_t)max_size(ring->prefetch_kib, LEAST_CREDIT_KIB) / bundle_kib;
-    args->prefetches = ring->prefetch_kib > 0;
+    args->in_flight_bytes = ring->in_flight_kib * KIB;
+    args->prefetch_bundles = args->end_phase - args->first_phase > 1 ? ring->prefetch_kib / bundle_kib : 0;
+    args->cycles_per_kib = bytes_per_clock > 1 ? (uint32_t)(KIB * runner->copies.blocks / bytes_per_clock) : 0;
 }
 
 static gpu_launch prepare(const steps *runner, const program *code, step_arguments *args)
@@ -151,7 +144,6 @@ static gpu_launch prepare(const steps *runner, const program *code, step_argumen
     args->kv = runner->model->kv;
     args->phases = code->device_phases;
     args->phase_count = code->phase_count;
-    args->weights = runner->copies.weights;
     args->schedule = runner->copies.bundles;
     args->schedule_at = runner->copies.starts;
     lay_out_ring(runner, args);

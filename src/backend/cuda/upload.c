@@ -177,16 +177,6 @@ static void add_rows(uploader *sender, const batch *work, size_t *at)
     }
 }
 
-static uint32_t kv_share_bytes(const uploader *sender, const attention_unit *units, const work_control *control,
-                               uint32_t round)
-{
-    size_t tiles = 0;
-    for (uint32_t unit = control->first_unit[round]; unit < control->first_unit[round + 1]; unit++)
-        tiles += units[unit].tile_count;
-    const size_t tile_bytes = sizeof(uint16_t) * 2 * KV_TILE_TOKENS * sender->policy.padded_dim;
-    return (uint32_t)min_size(tiles * tile_bytes / sender->policy.blocks, UINT32_MAX);
-}
-
 furl_status uploader_send(uploader *sender, const batch *work, bool units_for_prompts, furl_error *error)
 {
     unit_rows attending = {.chosen = sender->attending};
@@ -214,7 +204,6 @@ furl_status uploader_send(uploader *sender, const batch *work, bool units_for_pr
         control->first_unit[attending.round + 1] =
             first + (uint32_t)units_list(&sender->policy, &attending, units + first);
     }
-    sender->work.kv_share_bytes = kv_share_bytes(sender, units, control, work->rounds / 2);
     memset(sender->work.results, 0, sizeof(published_pick) * work->rounds * sender->work.pick_count);
     *sender->stop = 0;
     gpu_upload(sender->device, sender->device_block, sender->host_block, at);

@@ -87,9 +87,8 @@ typedef struct {
     uint32_t *partial_arrivals;
     uint32_t row_count;
     uint32_t pick_count;
-    uint32_t kv_share_bytes; /* what a layer's attention reads, for each block; only the loop uses it */
-    uint32_t unit_heads;     /* the most that a unit has */
-    uint32_t parts;          /* those that this batch needs; without PART_STORE_KV, ATTEND stores KV itself */
+    uint32_t unit_heads; /* the most that a unit has */
+    uint32_t parts;      /* those that this batch needs; without PART_STORE_KV, ATTEND stores KV itself */
 } device_work;
 
 /* [span][block]: when each block began and ended each part, in nanoseconds. */

@@ -46,7 +46,6 @@ struct block_state {
     uint32_t unit_end;
     uint32_t progress;       // see progress_mark
     uint32_t copied_through; // entries of the schedule, over all rounds; UINT32_MAX once there are no more
-    uint32_t permitted;      // by the pacer
     uint32_t blocked_at;     // the last entry, counted from 1, that found the ring full
     uint32_t expected_arrivals;
     uint32_t merges_splits;

@@ -1,4 +1,4 @@
-// A block's share of the schedule, as its producers and its pacer read it.
+// A block's share of the schedule, as its producers and its prefetcher read it.
 #ifndef FURL_BACKEND_CUDA_KERNELS_BUNDLES_CUH
 #define FURL_BACKEND_CUDA_KERNELS_BUNDLES_CUH
 
@@ -6,18 +6,8 @@
 #include "codec/gpu_tile.h"
 
 struct alignas(16) loaded_bundle {
-    uint64_t place;
+    uint64_t address;
     uint64_t ends;
-
-    DEVICE uint64_t offset() const
-    {
-        return place >> BUNDLE_SHARE_BITS;
-    }
-
-    DEVICE uint32_t share_bytes() const
-    {
-        return place & BUNDLE_MAX_SHARE;
-    }
 
     DEVICE bool is_kv() const
     {

@@ -85,7 +85,7 @@ class producer
                 run.start_at(run.first_tile + count);
             else if ((unit += gridDim.x) < unit_end)
                 run.open(args.kv, args.work.units[unit]);
-            ring.push(tiles, count, args.kv_in_flight_bytes);
+            ring.push(tiles, count);
         }
     }
 
@@ -97,18 +97,15 @@ class producer
             const loaded_bundle own = ahead;
             const uint32_t stops = __ballot_sync(ALL_LANES, own.is_kv() || at + lane_index() >= end);
             const uint32_t weights = stops ? __ffs(stops) - 1 : 32;
-            const ring_copy bundles = {reinterpret_cast<uint64_t>(args.weights) + own.offset(), own.ends, own.bytes(),
-                                       at + lane_index() + 1};
+            const ring_copy bundles = {own.address, own.ends, own.bytes(), at + lane_index() + 1};
             advance(max(weights, 1U));
             if (weights > 0) {
-                ring.push(bundles, weights, args.in_flight_bytes);
+                ring.push(bundles, weights);
                 continue;
             }
             if (!attend_stores_kv(args) && unit_begin < unit_end)
                 wait_for_progress(progress_mark(args, round, __shfl_sync(ALL_LANES, own.kv_phase(), 0), true));
-            push_kv(__shfl_sync(ALL_LANES, own.offset(), 0));
-            if (lane_index() == 0) // a block may have no KV to copy, and the pacer must not wait for it
-                atomicMax(&block().copied_through, at);
+            push_kv(__shfl_sync(ALL_LANES, own.address, 0));
         }
     }
 

@@ -59,7 +59,7 @@ class ring_filler
 
     // The ring is deep, but little is in flight at once: a long queue would delay the barriers' own traffic. Each lane
     // looks after one of the 32 items before the batch's nth.
-    DEVICE void wait_for_room(uint32_t nth, mark own_start, mark wanted_end, uint32_t entry, uint32_t in_flight_bytes)
+    DEVICE void wait_for_room(uint32_t nth, mark own_start, mark wanted_end, uint32_t entry)
     {
         const bool is_new = lane_index() < nth;
         const uint32_t age = nth - lane_index() + (is_new ? 0 : 32);
@@ -68,7 +68,7 @@ class ring_filler
         const uint32_t travelled = wanted_end.travelled - (is_new ? own_start.travelled : recent.travelled);
         const uint32_t requested = wanted_end.requested - (is_new ? own_start.requested : recent.requested);
         const bool in_the_way = travelled > args.ring_bytes || age >= RING_MAX_HELD;
-        const bool must_land = in_the_way || requested > in_flight_bytes;
+        const bool must_land = in_the_way || requested > args.in_flight_bytes;
         if (in_the_way ? item >= released : must_land && item >= landed) {
             const uint32_t number = static_cast<uint32_t>(item);
             uint64_t *barrier = (in_the_way ? block().empty : block().full) + number % RING_SLOTS;
@@ -81,14 +81,6 @@ class ring_filler
         landed = max(landed, next - 32 + __popc(__ballot_sync(ALL_LANES, must_land)));
     }
 
-    DEVICE void wait_for_pacer(uint32_t entry) const
-    {
-        constexpr uint32_t NAP_NS = 20;
-        deadline patience;
-        for (; atomicMax(&block().permitted, 0U) < entry; patience.tick())
-            nap(NAP_NS);
-    }
-
     DEVICE void copy(uint32_t nth, const ring_copy &own, uint32_t own_offset) const
     {
         const uint32_t slot = (static_cast<uint32_t>(issued) + nth) % RING_SLOTS;
@@ -99,8 +91,6 @@ class ring_filler
                 barrier_arrive(full);
 #if HAS_HOPPER
             if (BULK) {
-                if (args.ns_per_mib > 0)
-                    wait_for_pacer(own.entry);
                 barrier_arrive_expecting(full, own.bytes);
                 bulk_copy(shared_memory() + own_offset, reinterpret_cast<const void *>(own.address), own.bytes, full,
                           policy);
@@ -125,7 +115,7 @@ class ring_filler
     }
 
     // The first `count` lanes each bring one item, in order.
-    DEVICE void push(const ring_copy &own, uint32_t count, uint32_t in_flight_bytes)
+    DEVICE void push(const ring_copy &own, uint32_t count)
     {
         // A line of global memory lands on one line of shared memory.
         const uint32_t skew = own.address % RING_ALIGNMENT;
@@ -137,7 +127,7 @@ class ring_filler
 
         const uint32_t turns_past = static_cast<uint32_t>(issued) % PRODUCER_WARPS;
         for (uint32_t nth = (turn + PRODUCER_WARPS - turns_past) % PRODUCER_WARPS; nth < count; nth += PRODUCER_WARPS) {
-            wait_for_room(nth, start, own_end.from_lane(nth), __shfl_sync(ALL_LANES, own.entry, nth), in_flight_bytes);
+            wait_for_room(nth, start, own_end.from_lane(nth), __shfl_sync(ALL_LANES, own.entry, nth));
             copy(nth, own, offset);
         }
         if (lane_index() < count)

@@ -3,8 +3,8 @@
 #include "backend/cuda/kernels/attention.cuh"
 #include "backend/cuda/kernels/embed.cuh"
 #include "backend/cuda/kernels/linear.cuh"
-#include "backend/cuda/kernels/pacer.cuh"
 #include "backend/cuda/kernels/pick.cuh"
+#include "backend/cuda/kernels/prefetcher.cuh"
 #include "backend/cuda/kernels/producer.cuh"
 
 namespace
@@ -147,7 +147,6 @@ __global__ __launch_bounds__(STEP_THREADS, 1) void run_steps(const __grid_consta
             block().expected_arrivals = 0;
             block().copied_through = 0;
             block().blocked_at = 0;
-            block().permitted = 0;
         }
         for (uint32_t at = args.overlays_at + threadIdx.x * 16; at < args.ring_at; at += STEP_THREADS * 16)
             *reinterpret_cast<uint4 *>(shared_memory() + at) = make_uint4(0, 0, 0, 0);
@@ -158,10 +157,8 @@ __global__ __launch_bounds__(STEP_THREADS, 1) void run_steps(const __grid_consta
             consume<GROUPS>(args, warp);
         else if (warp < CONSUMER_WARPS + PRODUCER_WARPS)
             producer<BULK>(args, warp - CONSUMER_WARPS).run();
-#if HAS_HOPPER
         else if (BULK && lane_index() == 0)
-            pace(args);
-#endif
+            prefetch(args);
     } else {
         __trap();
     }

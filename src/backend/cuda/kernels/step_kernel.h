@@ -8,14 +8,12 @@ enum {
     CONSUMER_WARPS = 8, /* warp w multiplies a strip's tiles w, w + 8, ...: this fixes each sum's order */
     CONSUMER_THREADS = CONSUMER_WARPS * 32,
     PRODUCER_WARPS = 3, /* one warp cannot issue copies as fast as the bus serves them */
-    STEP_THREADS = CONSUMER_THREADS + PRODUCER_WARPS * 32 + 32, /* the last warp paces */
+    STEP_THREADS = CONSUMER_THREADS + PRODUCER_WARPS * 32 + 32, /* the last warp prefetches */
     GROUP_ROWS = 8,                                             /* rows of the batch in one tensor-core product */
     PASS_STRIPS = 4,                                            /* strips that share each load of activations */
     PASS_SUMS_STRIDE = PASS_STRIPS * 16 + 4,
     PARTIAL_PADDING = 4,
     BUNDLE_MAX_TILES = 4,
-    BUNDLE_SHARE_BITS = 20,
-    BUNDLE_MAX_SHARE = (1 << BUNDLE_SHARE_BITS) - 1,
     STEP_STATE_BYTES = 7808,
     RING_ALIGNMENT = 128,
 };
@@ -23,20 +21,16 @@ enum {
 /* One copy into the ring: neighbouring tiles of a strip. Each end is in 16-byte units from the bundle's start, then
  * the tile's mode bits; a short bundle repeats its last.
  *
- * `place` is its offset in the weight memory, then its share: the matrix's bytes, spread evenly over the blocks and
- * then over this block's bundles. Paced by their shares, blocks with more or fewer strips end a matrix together.
- *
- * If ends[0] is 0, the block's KV tiles go here instead. The offset is then the phase's layer_bytes, and ends[1] its
- * index. */
+ * If ends[0] is 0, the block's KV tiles go here instead: `address` is the phase's layer_bytes, and ends[1] its index.
+ */
 typedef struct {
-    uint64_t place;
+    uint64_t address;
     uint16_t ends[BUNDLE_MAX_TILES];
 } bundle;
 
 typedef struct {
     device_work work;
     kv_layout kv;
-    const uint8_t *weights;
     const phase *phases;
     const bundle *schedule;      /* each block's bundles, in the order in which it uses them */
     const uint32_t *schedule_at; /* [block][phase_count + 1] */
@@ -54,10 +48,8 @@ typedef struct {
 
     uint32_t bundle_shift; /* log2 of the tiles in a bundle */
     uint32_t in_flight_bytes;
-    uint32_t kv_in_flight_bytes; /* KV is let go all at once, so only this holds it back */
-    uint32_t ns_per_mib;         /* of one block's share; 0 for no pacing */
-    uint32_t credit_bundles;     /* how far the pacer may run ahead of the copies */
-    bool prefetches;
+    uint32_t prefetch_bundles; /* how far L2 may be filled beyond a full ring */
+    uint32_t cycles_per_kib;   /* the pace of that: one block's share of the memory bus */
 } step_arguments;
 
 #ifdef __cplusplus

@@ -67,6 +67,14 @@ DEVICE uint32_t pack_bf16(float low, float high)
     return pair;
 }
 
+// exp2f, as exact, in one instruction for four: results below 2^-126 become 0.
+DEVICE float power_of_two(float exponent)
+{
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+    return result;
+}
+
 // Tensor cores.
 
 // sum (16 x 8) += a (16 x 16) * b (16 x 8), in mma.m16n8k16's fragments.
@@ -224,11 +232,16 @@ DEVICE uint64_t evict_normal_policy()
     return policy;
 }
 
-DEVICE void copy_16_bytes(void *to, const void *from, uint64_t policy)
+// For sm_90, ptxas 13.0 may give a copy that has a policy a descriptor from the wrong register, and that faults.
+DEVICE void copy_16_bytes(void *to, const void *from, [[maybe_unused]] uint64_t policy)
 {
+#if HAS_HOPPER
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+#else
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                  "l"(policy)
                  : "memory");
+#endif
 }
 
 // One of the barrier's arrivals, made once this thread's copy_16_bytes calls so far have landed.

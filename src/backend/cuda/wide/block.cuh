@@ -20,6 +20,12 @@ struct ring_place {
     }
 };
 
+// For a value that every lane has: the shuffle lets the compiler keep it, and loops over it, in uniform registers.
+DEVICE uint32_t uniform(uint32_t value)
+{
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
 DEVICE void warp_arrive(uint64_t *barrier)
 {
     if (lane_index() == 0)

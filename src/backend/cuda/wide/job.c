@@ -27,8 +27,6 @@ void queue_finish(gpu *device, const linear_job *job, const float *sums, uint32_
         .splits = splits,
         .spans = job->spans,
     };
-    /* One block on each multiprocessor leaves room for the next product to start loading its weights. */
-    size_t warps = strips * divide_up(job->rows, (size_t)FINISH_PIECES * PIECE_ROWS);
-    size_t multiprocessors = gpu_describe(device)->multiprocessors;
-    queue_pass(device, finish_kernel(), &arguments, warps, splits ? multiprocessors : 4 * multiprocessors);
+    const size_t warps = strips * divide_up(job->rows, (size_t)FINISH_PIECES * PIECE_ROWS);
+    queue_pass(device, finish_kernel(), &arguments, warps, SIZE_MAX);
 }

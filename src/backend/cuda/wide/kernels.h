@@ -145,6 +145,7 @@ const void *heads_kernel(void);
 
 typedef struct {
     const void *kernel;
+    uint32_t threads;
     size_t shared_bytes;
 } prompt_variant;
 

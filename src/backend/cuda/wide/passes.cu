@@ -43,6 +43,7 @@ template <bool GATED>
 DEVICE void finish_pieces(const finish_arguments &job, uint32_t strip, uint32_t first_row)
 {
     const strip_finisher<GATED> out(job.step, job.output, job.first_strip + strip, first_row, job.rows);
+    wait_for_kernel_ahead();
     piece old[FINISH_PIECES];
     float2 scales[FINISH_PIECES];
 #pragma unroll
@@ -64,13 +65,14 @@ static __global__ __launch_bounds__(PASS_THREADS, 4) void finish(const __grid_co
 {
     constexpr uint32_t ROWS = FINISH_PIECES * PIECE_ROWS;
     let_next_kernel_start();
-    wait_for_kernel_ahead();
-#pragma unroll 1
-    for (uint32_t n = grid_warp(); n / job.strips * ROWS < job.rows; n += grid_warps())
-        if (job.step.finish == LINEAR_GATE_SILU)
-            finish_pieces<true>(job, n % job.strips, n / job.strips * ROWS);
-        else
-            finish_pieces<false>(job, n % job.strips, n / job.strips * ROWS);
+    const uint32_t strip = grid_warp() % job.strips;
+    const uint32_t first_row = grid_warp() / job.strips * ROWS;
+    if (first_row >= job.rows)
+        return;
+    if (job.step.finish == LINEAR_GATE_SILU)
+        finish_pieces<true>(job, strip, first_row);
+    else
+        finish_pieces<false>(job, strip, first_row);
     end_span(job.spans);
 }
 

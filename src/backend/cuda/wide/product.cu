@@ -243,7 +243,7 @@ struct consumer {
     DEVICE void take_tile(uint32_t across_index, tile_fragments &out)
     {
         barrier_wait(&block.state->weights_full[warp / GROUP_WARPS][weights.slot], weights.lap);
-        const uint32_t note = __shfl_sync(ALL_LANES, block.state->tile_notes[weights.slot][warp], 0);
+        const uint32_t note = uniform(block.state->tile_notes[weights.slot][warp]);
         const stored_tile tile = {block.weights + (weights.slot * job.cut.task_strips + warp) * GPU_TILE_RAW_BYTES,
                                   note & ~uint32_t{INDEX_MODE_MASK}, note & INDEX_MODE_MASK,
                                   tile_is_whole(job.cut.matrix.cols, across_index)};

@@ -103,7 +103,7 @@ void prompt_queue_attend(const prompt_attention *self, const phase *step, const 
     gpu_run(self->model->device, &(gpu_launch){.kernel = self->kernel.kernel,
                                                .argument = &arguments,
                                                .blocks = self->tile_count * arguments.kv.kv_heads,
-                                               .threads = PASS_THREADS,
+                                               .threads = self->kernel.threads,
                                                .shared_bytes = self->kernel.shared_bytes,
                                                .overlaps = true});
 }

@@ -10,16 +10,18 @@ namespace
 constexpr uint32_t MATRIX_BYTES = 128;
 constexpr uint32_t CONTROL_BYTES = 128;
 
+// On Hopper one more warpgroup fetches the pages.
+template <bool HOPPER>
+constexpr uint32_t PROMPT_THREADS = PASS_THREADS + (HOPPER ? GROUP_THREADS : 0);
+
 template <uint32_t DIM, bool HOPPER>
 struct ring_shape {
     static constexpr uint32_t KEYS = DIM > 128 ? 32 : 64; // the widest heads leave few registers for scores
-    static constexpr uint32_t SLOTS = HOPPER ? 5 : 3;
-    static constexpr uint32_t AHEAD = HOPPER ? 3 : 2;
+    static constexpr uint32_t SLOTS = HOPPER ? 4 : 3;
     static constexpr uint32_t VALUES_AT = DIM * 8 * sizeof(uint16_t);
     static constexpr uint32_t RUN_BYTES = 2 * VALUES_AT; // of 8 tokens
     static constexpr uint32_t SLOT_BYTES = KEYS / 8 * RUN_BYTES;
     static constexpr uint32_t SHARED_BYTES = CONTROL_BYTES + SLOTS * SLOT_BYTES;
-    static_assert(AHEAD < SLOTS);
     static_assert(KV_PAGE_TOKENS % KEYS == 0 && (2 * SLOTS + 2) * sizeof(uint64_t) <= CONTROL_BYTES);
 };
 
@@ -107,10 +109,10 @@ struct kv_ring : ring_shape<DIM, HOPPER> {
         __syncthreads();
     }
 
-    // Every thread calls it, for each tile in order.
+    // For each tile in order: on Hopper by one thread, and else by all.
     DEVICE void fetch(uint32_t tile)
     {
-        if (tile * KEYS > last_position || (HOPPER && threadIdx.x != 0))
+        if (tile * KEYS > last_position)
             return;
         const uint8_t *from = reinterpret_cast<const uint8_t *>(kv_head_at(job.kv, job.step, next_page, kv_head)) +
                               tile % (KV_PAGE_TOKENS / KEYS) * SLOT_BYTES;
@@ -142,7 +144,7 @@ struct kv_ring : ring_shape<DIM, HOPPER> {
                 reinterpret_cast<uint4 *>(slot(tile) + n / DIM * shape::RUN_BYTES + shape::VALUES_AT)[n % DIM] =
                     make_uint4(0, 0, 0, 0);
         fence_shared_for_bulk();
-        __syncthreads();
+        meet(1, PASS_THREADS);
     }
 };
 
@@ -242,6 +244,7 @@ struct attention_warp {
     // Every row sees position 0, so its largest score is finite from the first tile on.
     DEVICE void weigh_scores(float scale)
     {
+        float kept[2];
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
             float top = -INFINITY;
@@ -249,20 +252,23 @@ struct attention_warp {
             for (uint32_t n = 0; n < KEYS / 8; n++)
                 top = fmaxf(top, fmaxf(scores[4 * n + 2 * r], scores[4 * n + 2 * r + 1]));
             top = fmaxf(largest[r], lanes_max<1, 4>(top) * scale);
-            const float kept = exp2f(largest[r] - top);
+            kept[r] = power_of_two(largest[r] - top);
             largest[r] = top;
             float total = 0;
 #pragma unroll
             for (uint32_t n = 0; n < KEYS / 8; n++) {
-                const float first = exp2f(fmaf(scores[4 * n + 2 * r], scale, -top));
-                const float second = exp2f(fmaf(scores[4 * n + 2 * r + 1], scale, -top));
+                const float first = power_of_two(fmaf(scores[4 * n + 2 * r], scale, -top));
+                const float second = power_of_two(fmaf(scores[4 * n + 2 * r + 1], scale, -top));
                 total += first + second;
                 weights[n / 2][n % 2 * 2 + r] = pack_bf16(first, second);
             }
-            totals[r] = fmaf(totals[r], kept, total);
+            totals[r] = fmaf(totals[r], kept[r], total);
+        }
+        // Deep in a context, few tiles hold a new largest score.
+        if (__any_sync(ALL_LANES, kept[0] != 1 || kept[1] != 1)) {
 #pragma unroll
-            for (uint32_t n = 0; n < DIM / 4; n++)
-                sums[n / 2 * 4 + 2 * r + n % 2] *= kept;
+            for (uint32_t n = 0; n < DIM / 2; n++)
+                sums[n] *= kept[n / 2 % 2];
         }
 #if HAS_WGMMA
         if constexpr (HOPPER)
@@ -303,8 +309,8 @@ DEVICE void sweep_keys(attention_warp<DIM, HOPPER> &warp, kv_ring<DIM, HOPPER> &
         warp.weigh_scores(ring.job.step.scale_log2);
         if (tile == last_tile)
             break;
-        ring.fetch(tile + ring.AHEAD);
-        __syncwarp();
+        if (!HOPPER)
+            ring.fetch(tile + ring.SLOTS - 1);
         ring.wait_for(tile + 1);
         if (HOPPER)
             turn.take();
@@ -314,8 +320,10 @@ DEVICE void sweep_keys(attention_warp<DIM, HOPPER> &warp, kv_ring<DIM, HOPPER> &
         if (HOPPER)
             turn.pass();
         warp.end_products();
-        __syncwarp();
+        if (!HOPPER)
+            __syncwarp();
         warp_arrive(ring.empty() + tile % ring.SLOTS);
+        __syncwarp();
     }
     ring.wipe_stale_values(last_tile);
     warp.begin_products();
@@ -324,35 +332,52 @@ DEVICE void sweep_keys(attention_warp<DIM, HOPPER> &warp, kv_ring<DIM, HOPPER> &
 }
 
 template <uint32_t DIM, bool HOPPER>
-DEVICE void attend_tile(const prompt_arguments &job)
+DEVICE void attend_seat(const prompt_tile &tile, uint32_t position, kv_ring<DIM, HOPPER> &ring)
 {
-    let_next_kernel_start();
-    kv_ring<DIM, HOPPER>::prepare_barriers();
-    wait_for_kernel_ahead();
-    fence_global_for_bulk();
-    begin_span(job.spans);
-
-    const prompt_tile tile = job.tiles[blockIdx.x / job.kv.kv_heads];
-    const device_row chunk = job.rows[tile.first_row];
-    const uint32_t kv_head = blockIdx.x % job.kv.kv_heads;
+    const prompt_arguments &job = ring.job;
     const uint32_t group = job.step.query_heads / job.kv.kv_heads;
-    kv_ring<DIM, HOPPER> ring = {{}, job, chunk.pages, kv_head, tile.last_position, chunk.pages[0]};
-    for (uint32_t n = 0; n < ring.AHEAD; n++)
-        ring.fetch(n);
-    __syncwarp();
-
     const uint32_t seat = tile.first_seat + warp_index();
-    const uint32_t head = kv_head * group + seat % group;
+    const uint32_t head = ring.kv_head * group + seat % group;
     const uint32_t before = min(seat / group * PROMPT_RUN_ROWS, tile.row_count);
     attention_warp<DIM, HOPPER> warp;
     warp.find_queries(job, head, tile.first_row + before, tile.first_row + tile.row_count - 1);
-    sweep_keys(warp, ring, chunk.position + before);
+    sweep_keys(warp, ring, uniform(position + before));
     warp.write(job, head, tile.first_row + before, tile.row_count - before);
     end_span(job.spans);
 }
 
 template <uint32_t DIM, bool HOPPER>
-__global__ __launch_bounds__(PASS_THREADS, 1) void attend_prompt(const __grid_constant__ prompt_arguments job)
+DEVICE void attend_tile(const prompt_arguments &job)
+{
+    let_next_kernel_start();
+    // The batch was uploaded before any kernel of it started.
+    const prompt_tile tile = job.tiles[blockIdx.x / job.kv.kv_heads];
+    const device_row chunk = job.rows[tile.first_row];
+    kv_ring<DIM, HOPPER> ring = {{}, job, chunk.pages, blockIdx.x % job.kv.kv_heads, uniform(tile.last_position), chunk.pages[0]};
+    ring.prepare_barriers();
+    wait_for_kernel_ahead();
+    begin_span(job.spans);
+    if constexpr (!HOPPER) {
+        for (uint32_t n = 0; n + 1 < ring.SLOTS; n++)
+            ring.fetch(n);
+        attend_seat(tile, chunk.position, ring);
+    }
+#if HAS_WGMMA
+    else if (warp_index() < PASS_WARPS) {
+        take_registers<232>();
+        attend_seat(tile, chunk.position, ring);
+    } else {
+        give_up_registers<40>();
+        fence_global_for_bulk();
+#pragma unroll 1
+        for (uint32_t n = 0; threadIdx.x == PASS_THREADS && n * ring.KEYS <= ring.last_position; n++)
+            ring.fetch(n);
+    }
+#endif
+}
+
+template <uint32_t DIM, bool HOPPER>
+__global__ __launch_bounds__(PROMPT_THREADS<HOPPER>, 1) void attend_prompt(const __grid_constant__ prompt_arguments job)
 {
     if constexpr (HOPPER && !HAS_WGMMA)
         __trap();
@@ -388,11 +413,13 @@ __global__ __launch_bounds__(PASS_THREADS) void prepare_heads(const __grid_const
 }
 
 template <uint32_t DIM>
-prompt_variant variant_of(bool hopper)
+prompt_variant variant_of([[maybe_unused]] bool hopper)
 {
-    if (hopper)
-        return {kernel_handle<attend_prompt<DIM, true>>(), ring_shape<DIM, true>::SHARED_BYTES};
-    return {kernel_handle<attend_prompt<DIM, false>>(), ring_shape<DIM, false>::SHARED_BYTES};
+    // The widest heads leave no registers for wgmma to hold the queries.
+    if constexpr (DIM < PLAN_MAX_HEAD_DIM)
+        if (hopper)
+            return {kernel_handle<attend_prompt<DIM, true>>(), PROMPT_THREADS<true>, ring_shape<DIM, true>::SHARED_BYTES};
+    return {kernel_handle<attend_prompt<DIM, false>>(), PROMPT_THREADS<false>, ring_shape<DIM, false>::SHARED_BYTES};
 }
 
 } // namespace

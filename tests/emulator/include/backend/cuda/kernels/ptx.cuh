@@ -62,6 +62,11 @@ DEVICE uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros)
     return (ones & mask) | (zeros & ~mask);
 }
 
+DEVICE float power_of_two(float exponent)
+{
+    return exponent < -126 ? 0 : exp2f(exponent);
+}
+
 DEVICE uint32_t pack_bf16(float low, float high)
 {
     const auto nearest = [](float value) {

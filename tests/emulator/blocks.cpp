@@ -87,6 +87,7 @@ bool start_warp(block &home, uint32_t index)
     team.index = index;
     team.live = team.ready = team.gathered = team.sleeping = team.behind_grid = 0;
     team.stalled_until_ns = 0;
+    team.cluster_arrivals = 0;
     team.warpgroup = {};
     if (!team.stacks.bytes && !team.stacks.place(WARP_LANES * STACK_BYTES, STACK_BYTES))
         return false;

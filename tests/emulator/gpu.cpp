@@ -47,10 +47,16 @@ std::shared_ptr<const launch> checked_launch(gpu *device, const gpu_launch &aske
                                        code->argument_bytes));
         return nullptr;
     }
+    const uint32_t cluster = asked.cluster_blocks ? asked.cluster_blocks : 1;
+    if (cluster > 1 && (asked.blocks % cluster || !gpu_clusters_at_once(device, &asked))) {
+        device->queue.set_failure(text("%s cannot be launched with %u blocks in clusters of %u",
+                                       kernel_name(named).c_str(), asked.blocks, cluster));
+        return nullptr;
+    }
     const uint8_t *argument = static_cast<const uint8_t *>(asked.argument);
     return std::make_shared<launch>(launch{code, std::vector<uint8_t>(argument, argument + code->argument_bytes),
                                            asked.blocks, asked.threads, asked.shared_bytes,
-                                           asked.overlaps && device->facts.is_hopper});
+                                           asked.overlaps && device->facts.is_hopper, cluster});
 }
 
 furl_status stream_status(gpu *device, furl_error *error)
@@ -123,6 +129,12 @@ void gpu_run(gpu *device, const gpu_launch *launch)
 {
     if (auto request = checked_launch(device, *launch))
         device->submit({request, {}});
+}
+
+uint32_t gpu_clusters_at_once(gpu *device, const gpu_launch *launch)
+{
+    const bool exists = device->facts.is_hopper && launch->cluster_blocks <= GPU_MAX_CLUSTER_BLOCKS;
+    return exists ? device->facts.multiprocessors / launch->cluster_blocks : 0;
 }
 
 // One stream holds it all, so the kernel ends before the work that would run beside it starts.

@@ -72,6 +72,10 @@ void release_next_grid();
 
 uint32_t shared_window_address(const void *pointer);
 
+void *peer_address(const void *mine, uint32_t rank);
+void arrive_in_cluster();
+void await_cluster();
+
 void mbarrier_init(uint64_t *barrier, uint32_t arrivals);
 void mbarrier_arrive(uint64_t *barrier, uint32_t expected_bytes);
 bool mbarrier_test(uint64_t *barrier, uint32_t parity, bool may_sleep);

@@ -36,6 +36,7 @@ struct launch {
     uint32_t threads;
     size_t shared_bytes;
     bool overlaps;
+    uint32_t cluster_blocks = 1;
 };
 
 struct grid {
@@ -85,6 +86,7 @@ struct warp {
     bool descending;           // the order in which lanes run, in this turn
     uint32_t collectives_left; // in this turn
     uint32_t barrier_number;
+    uint32_t cluster_arrivals;
     uint64_t progress;
     uint64_t stalled_until_ns;
     uint64_t alarm_ns; // when sleeping lanes wake, even if nothing has changed

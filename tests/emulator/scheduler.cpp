@@ -100,8 +100,10 @@ grid make_grid(machine &card, const launch &request, size_t number)
 {
     grid job{&request, number, std::vector<uint32_t>(request.blocks), request.blocks, request.blocks};
     std::iota(job.unstarted.begin(), job.unstarted.end(), 0);
-    for (uint32_t count = request.blocks; count > 1; count--)
-        std::swap(job.unstarted[count - 1], job.unstarted[card.random(count)]);
+    const uint32_t size = request.cluster_blocks;
+    for (uint32_t count = request.blocks / size; count > 1; count--)
+        for (uint32_t other = card.random(count), rank = 0; rank < size; rank++)
+            std::swap(job.unstarted[(count - 1) * size + rank], job.unstarted[other * size + rank]);
     return job;
 }
 

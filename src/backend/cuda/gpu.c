@@ -149,27 +149,55 @@ void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
         succeeds(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, device->stream));
 }
 
-static cudaError_t start_kernel(gpu *device, cudaStream_t stream, const gpu_launch *launch, bool together)
+typedef struct {
+    cudaLaunchConfig_t config;
+    cudaLaunchAttribute attributes[2];
+} launch_settings;
+
+static cudaError_t configure(gpu *device, cudaStream_t stream, const gpu_launch *launch, bool together,
+                             launch_settings *out)
 {
-    if (launch->shared_bytes > DEFAULT_SHARED_BYTES) {
-        cudaError_t result = cudaFuncSetAttribute(launch->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                                  (int)device->facts.shared_bytes);
-        if (result != cudaSuccess)
-            return result;
-    }
-    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                   .val.programmaticStreamSerializationAllowed = 1};
-    cudaLaunchAttribute cooperate = {.id = cudaLaunchAttributeCooperative, .val.cooperative = 1};
-    const cudaLaunchConfig_t config = {
+    cudaLaunchAttribute *next = out->attributes;
+    if (launch->cluster_blocks > 1)
+        *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
+                                        .val.clusterDim = {launch->cluster_blocks, 1, 1}};
+    if (together)
+        *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeCooperative, .val.cooperative = 1};
+    else if (launch->overlaps && device->facts.is_hopper)
+        *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                        .val.programmaticStreamSerializationAllowed = 1};
+    out->config = (cudaLaunchConfig_t){
         .gridDim = {launch->blocks, 1, 1},
         .blockDim = {launch->threads, 1, 1},
         .dynamicSmemBytes = launch->shared_bytes,
         .stream = stream,
-        .attrs = together ? &cooperate : &overlap,
-        .numAttrs = together || (launch->overlaps && device->facts.is_hopper),
+        .attrs = out->attributes,
+        .numAttrs = (unsigned)(next - out->attributes),
     };
+    if (launch->shared_bytes <= DEFAULT_SHARED_BYTES)
+        return cudaSuccess;
+    return cudaFuncSetAttribute(launch->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                (int)device->facts.shared_bytes);
+}
+
+static cudaError_t start_kernel(gpu *device, cudaStream_t stream, const gpu_launch *launch, bool together)
+{
+    launch_settings settings;
+    const cudaError_t result = configure(device, stream, launch, together, &settings);
     void *arguments[] = {(void *)launch->argument};
-    return cudaLaunchKernelExC(&config, launch->kernel, arguments);
+    return result == cudaSuccess ? cudaLaunchKernelExC(&settings.config, launch->kernel, arguments) : result;
+}
+
+uint32_t gpu_clusters_at_once(gpu *device, const gpu_launch *launch)
+{
+    launch_settings settings;
+    int count = 0;
+    if (device->facts.is_hopper && can_queue(device) &&
+        configure(device, device->stream, launch, false, &settings) == cudaSuccess &&
+        cudaOccupancyMaxActiveClusters(&count, launch->kernel, &settings.config) == cudaSuccess)
+        return (uint32_t)count;
+    (void)cudaGetLastError();
+    return 0;
 }
 
 void gpu_run(gpu *device, const gpu_launch *launch)

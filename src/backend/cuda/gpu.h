@@ -69,7 +69,13 @@ typedef struct {
     uint32_t threads;
     size_t shared_bytes;
     bool overlaps; /* on Hopper it may start before the kernel ahead ends, and so it calls wait_for_kernel_ahead */
+    uint32_t cluster_blocks; /* on Hopper, neighbouring blocks that run at once; 0 is as 1 */
 } gpu_launch;
+
+enum { GPU_MAX_CLUSTER_BLOCKS = 8 };
+
+/* How many of a launch's clusters the card holds. It differs among cards of one name, and may be 0. */
+uint32_t gpu_clusters_at_once(gpu *device, const gpu_launch *launch);
 
 void gpu_run(gpu *device, const gpu_launch *launch);
 

@@ -150,6 +150,11 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector)
 
 // Warps and blocks.
 
+inline float __fdividef(float dividend, float divisor)
+{
+    return dividend / divisor;
+}
+
 inline void __syncwarp(uint32_t lanes = emulator::WHOLE_WARP)
 {
     emulator::sync_warp(lanes);

@@ -1,4 +1,5 @@
-// Hopper's warpgroup instructions. A warpgroup is four warps from a multiple of four, and all of it makes each call.
+// Hopper's warpgroup and cluster instructions. A warpgroup is four warps from a multiple of four, and all of it makes
+// each call that names it.
 #ifndef FURL_BACKEND_CUDA_KERNELS_PTX_WGMMA_CUH
 #define FURL_BACKEND_CUDA_KERNELS_PTX_WGMMA_CUH
 
@@ -85,6 +86,30 @@ DEVICE void pin_register(uint32_t &value)
 DEVICE void pin_register(float &value)
 {
     asm volatile("" : "+f"(value)::"memory");
+}
+
+// A cluster's blocks run at once, and may use each other's shared memory. This is the same place in one of them.
+template <class T>
+DEVICE T *in_cluster_block(T *mine, uint32_t rank)
+{
+    T *theirs;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(theirs) : "l"(mine), "r"(rank));
+    return theirs;
+}
+
+// A barrier for the cluster's warps that have not exited, in two halves. Only one that PUBLISHES orders memory.
+template <bool PUBLISHES>
+DEVICE void cluster_arrive()
+{
+    if constexpr (PUBLISHES)
+        asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+    else
+        asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+DEVICE void cluster_wait()
+{
+    asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
 }
 
 // Sets how many registers each thread of the warpgroup has. What one gives up, another of the block may take.

@@ -9,12 +9,26 @@ enum { MAX_SPLITS = 16, MAX_SCRATCH_BYTES = 32 << 20, MAX_RANKED = 64 };
 
 /* Costs on an H100, in a multiprocessor's cycles. */
 static const double PACKED_TILE_BYTES = 2930;
-static const double DECODE_CYCLES = 80;        /* of shared memory's time, for one tile */
-static const double WARP_CYCLES = 700;         /* from a tile's arrival until its warp can multiply */
-static const double L2_BYTES_PER_CYCLE = 32;   /* into each multiprocessor, when all are reading */
-static const double TASK_CYCLES = 1500;        /* to start one, and to write its results */
-static const double SPLIT_CYCLES = 4000;       /* for the kernel that sums the splits */
-static const double SPLIT_BYTES_PER_CYCLE = 8; /* for each multiprocessor, written and read back */
+static const double STAGE_CYCLES[2] = {800, 2.2};   /* for a tile of each strip: fixed, and for each row of the batch */
+static const double GROUP_CYCLES[2] = {190, 1.4};   /* on top of that, for each warpgroup */
+static const double FEEDER_CYCLES = 550;            /* to send a warpgroup its tiles */
+static const double L2_BYTES_PER_CYCLE = 32;        /* into each multiprocessor, when all are reading */
+static const double TASK_CYCLES = 1500;             /* to start one, and to write its results */
+static const double SPLIT_CYCLES[2] = {4000, 2000}; /* to sum the splits: in a kernel of their own, and in a cluster */
+static const double SPLIT_BYTES_PER_CYCLE[2] = {6, 30}; /* likewise, for each multiprocessor */
+
+product_card cut_survey(gpu *device)
+{
+    product_card card = {device, gpu_describe(device), {0}};
+    card.clusters[1] = card.facts->multiprocessors;
+    for (uint32_t size = 2; size <= GPU_MAX_CLUSTER_BLOCKS; size++)
+        card.clusters[size] = gpu_clusters_at_once(device, &(gpu_launch){.kernel = product_kernel(0).kernel,
+                                                                         .blocks = size,
+                                                                         .threads = GROUP_THREADS,
+                                                                         .shared_bytes = card.facts->shared_bytes,
+                                                                         .cluster_blocks = size});
+    return card;
+}
 
 uint32_t cut_row_tiles(product_cut cut, uint32_t rows)
 {
@@ -26,16 +40,23 @@ static size_t task_count(const device_matrix *matrix, product_cut cut)
     return divide_up(matrix->strips, cut.task_strips) * cut.splits;
 }
 
-matrix_cut cut_matrix(const gpu_facts *facts, const device_matrix *matrix, product_cut cut, uint32_t rows)
+matrix_cut cut_matrix(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows)
 {
-    size_t most_workers = max_size(facts->multiprocessors / cut_row_tiles(cut, rows), 1);
+    const size_t tasks = task_count(matrix, cut);
+    const size_t most_workers = max_size(card->facts->multiprocessors / cut_row_tiles(cut, rows), 1);
     return (matrix_cut){*matrix, cut.task_strips, cut.splits,
-                        (uint32_t)min_size(task_count(matrix, cut), most_workers)};
+                        (uint32_t)(cut.clustered ? tasks : min_size(tasks, most_workers)),
+                        cut.clustered ? cut.splits : 1};
+}
+
+static size_t partial_bytes(const device_matrix *matrix, product_cut cut, uint32_t rows)
+{
+    return divide_up(rows, PIECE_ROWS) * cut.splits * matrix->strips * PIECE_BYTES;
 }
 
 size_t cut_scratch_bytes(const device_matrix *matrix, product_cut cut, uint32_t rows)
 {
-    return cut.splits == 1 ? 0 : divide_up(rows, PIECE_ROWS) * cut.splits * matrix->strips * PIECE_BYTES;
+    return cut.splits == 1 || cut.clustered ? 0 : partial_bytes(matrix, cut, rows);
 }
 
 size_t cut_most_scratch_bytes(const device_matrix *matrix, uint32_t rows)
@@ -44,31 +65,33 @@ size_t cut_most_scratch_bytes(const device_matrix *matrix, uint32_t rows)
     return min_size(cut_scratch_bytes(matrix, finest, rows), MAX_SCRATCH_BYTES);
 }
 
-/* For one tile of each of a task's strips: the busiest of the tensor cores, shared memory, L2 and a single warp. */
+/* For one tile of each of a task's strips: the slowest of the consumers, their feeder and L2. */
 static double stage_cycles(product_cut cut, uint32_t rows)
 {
-    double tile_rows = product_kernel(cut.variant).tile_rows;
-    double input_bytes = fmin(tile_rows, rows) * TILE_COLS * sizeof(uint16_t);
-    double tensor = tile_rows * (double)round_up(cut.task_strips, GROUP_WARPS);
-    double shared = tensor / 2 + DECODE_CYCLES * cut.task_strips + input_bytes / 128;
-    double l2 = (PACKED_TILE_BYTES * cut.task_strips + input_bytes) / L2_BYTES_PER_CYCLE;
-    return fmax(fmax(tensor, shared), fmax(l2, WARP_CYCLES + tile_rows * GROUP_WARPS));
+    const double tile_rows = product_kernel(cut.variant).tile_rows;
+    const double groups = (double)divide_up(cut.task_strips, GROUP_WARPS);
+    const double consumers =
+        STAGE_CYCLES[0] + STAGE_CYCLES[1] * tile_rows + groups * (GROUP_CYCLES[0] + GROUP_CYCLES[1] * tile_rows);
+    const double bytes = PACKED_TILE_BYTES * cut.task_strips + fmin(tile_rows, rows) * TILE_COLS * sizeof(uint16_t);
+    return fmax(consumers, fmax(groups * FEEDER_CYCLES, bytes / L2_BYTES_PER_CYCLE));
 }
 
-static double cut_cycles(const gpu_facts *facts, const device_matrix *matrix, product_cut cut, uint32_t rows)
+static double cut_cycles(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows)
 {
-    size_t workers = cut_matrix(facts, matrix, cut, rows).workers;
-    size_t waves = divide_up(task_count(matrix, cut), workers) *
-                   divide_up(workers * cut_row_tiles(cut, rows), facts->multiprocessors);
-    double task = (double)divide_up(matrix->across, cut.splits) * stage_cycles(cut, rows) + TASK_CYCLES;
-    double work = (double)waves * task;
-    double stream = PACKED_TILE_BYTES * matrix->strips * matrix->across / facts->bytes_per_clock;
+    const matrix_cut shared = cut_matrix(card, matrix, cut, rows);
+    const size_t clusters = (size_t)shared.workers / shared.cluster_blocks * cut_row_tiles(cut, rows);
+    const size_t waves =
+        divide_up(task_count(matrix, cut), shared.workers) * divide_up(clusters, card->clusters[shared.cluster_blocks]);
+    const double task = (double)divide_up(matrix->across, cut.splits) * stage_cycles(cut, rows) + TASK_CYCLES;
+    const double work = (double)waves * task;
+    const double stream = PACKED_TILE_BYTES * matrix->strips * matrix->across / card->facts->bytes_per_clock;
     /* A block that is quicker than the stream still gains a little, as it catches up on what waits in L2. */
-    double cycles = 0.75 * fmax(work, stream) + 0.25 * work;
+    const double cycles = 0.75 * fmax(work, stream) + 0.25 * work;
     if (cut.splits == 1)
         return cycles;
-    double split_bytes = (double)cut_scratch_bytes(matrix, cut, rows) / facts->multiprocessors;
-    return cycles + SPLIT_CYCLES + split_bytes / SPLIT_BYTES_PER_CYCLE;
+    const double split_bytes = (double)partial_bytes(matrix, cut, rows) / card->facts->multiprocessors;
+    return cycles + SPLIT_CYCLES[cut.clustered] * (double)(cut.clustered ? waves : 1) +
+           split_bytes / SPLIT_BYTES_PER_CYCLE[cut.clustered];
 }
 
 typedef struct {
@@ -92,16 +115,19 @@ static void offer(ranking *best, product_cut cut, double cycles)
     best->cycles[at] = cycles;
 }
 
-size_t cut_rank(const gpu_facts *facts, const device_matrix *matrix, uint32_t rows, product_cut *out, size_t most)
+size_t cut_rank(const product_card *card, const device_matrix *matrix, uint32_t rows, product_cut *out, size_t most)
 {
     ranking best = {.cuts = out, .most = min_size(most, MAX_RANKED)};
     for (uint32_t variant = 0; variant < PRODUCT_VARIANTS; variant++) {
         product_variant kernel = product_kernel(variant);
         for (uint32_t strips = 2; strips <= kernel.max_groups * GROUP_WARPS; strips += 2)
             for (uint32_t splits = 1; splits <= min_size(matrix->across, MAX_SPLITS); splits++) {
-                product_cut cut = {variant, strips, splits};
+                product_cut cut = {variant, strips, splits, false};
                 if (cut_scratch_bytes(matrix, cut, rows) <= MAX_SCRATCH_BYTES)
-                    offer(&best, cut, cut_cycles(facts, matrix, cut, rows));
+                    offer(&best, cut, cut_cycles(card, matrix, cut, rows));
+                cut.clustered = true;
+                if (splits > 1 && splits <= GPU_MAX_CLUSTER_BLOCKS && card->clusters[splits] > 0)
+                    offer(&best, cut, cut_cycles(card, matrix, cut, rows));
             }
         if (kernel.tile_rows >= rows)
             break;

@@ -16,7 +16,7 @@ DEVICE void find_scales(const linear_phase &step, uint32_t first_row, uint32_t r
         const uint32_t n = min(first + lane_index() / 4, rows - 1);
         const float4 *squares = reinterpret_cast<const float4 *>(step.squares) + size_t{first_row + n} * quads;
         float sum = 0;
-#pragma unroll 4
+#pragma unroll 8
         for (uint32_t at = lane_index() % 4; at < quads; at += 4) {
             const float4 four = squares[at];
             sum += (four.x + four.y) + (four.z + four.w);
@@ -36,6 +36,43 @@ struct piece {
 DEVICE piece piece_of(float4 sums)
 {
     return {{make_float2(sums.x, sums.z), make_float2(sums.y, sums.w)}};
+}
+
+// gate_silu's division branches, so that a warp's gates would run one after another. This is within a few units in the
+// last place of a float, which is then rounded to BF16.
+DEVICE float gate_without_branches(float2 gate_and_up)
+{
+    constexpr float LOG2_E = 1.4426950408889634f;
+    return __fdividef(gate_and_up.x, 1 + power_of_two(-LOG2_E * gate_and_up.x)) * gate_and_up.y;
+}
+
+// Adds the splits of up to COUNT pieces in order. This lane's part of piece n is at find(split)[n * 32].
+template <uint32_t COUNT, class Find>
+DEVICE void sum_splits(uint32_t splits, uint32_t pieces, Find find, piece (&out)[COUNT])
+{
+    constexpr uint32_t TOGETHER = 4; // splits whose loads are in flight at once
+    float4 sums[COUNT] = {};
+#pragma unroll 1
+    for (uint32_t first = 0; first < splits; first += TOGETHER) {
+        float4 parts[TOGETHER][COUNT] = {};
+#pragma unroll
+        for (uint32_t m = 0; m < TOGETHER; m++) {
+            const float4 *from = find(min(first + m, splits - 1));
+#pragma unroll
+            for (uint32_t n = 0; n < COUNT; n++)
+                if (first + m < splits && n < pieces)
+                    parts[m][n] = from[n * 32];
+        }
+#pragma unroll
+        for (uint32_t n = 0; n < TOGETHER * COUNT; n++) {
+            float4 &sum = sums[n % COUNT];
+            const float4 part = parts[n / COUNT][n % COUNT];
+            sum = make_float4(sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w);
+        }
+    }
+#pragma unroll
+    for (uint32_t n = 0; n < COUNT; n++)
+        out[n] = piece_of(sums[n]);
 }
 
 // Finishes the pieces of one strip, from `first_row` on. Each is named by how many rows further on it starts.
@@ -65,14 +102,16 @@ struct strip_finisher {
         squares = out.squares + size_t{row + lane_index() / 4} * (out.stride / 16) + strip;
     }
 
-    DEVICE piece residual(uint32_t further) const
+    template <uint32_t COUNT>
+    DEVICE void load_residuals(uint32_t further, piece (&old)[COUNT]) const
     {
-        piece old = {};
 #pragma unroll
-        for (uint32_t n = 0; n < 2; n++)
-            if (!GATED && adds && further + n < rows)
-                old.rows[n] = *reinterpret_cast<const float2 *>(floats + (further + n) * out.stride);
-        return old;
+        for (uint32_t n = 0; n < 2 * COUNT; n++) {
+            const uint32_t row = further + n / 2 * PIECE_ROWS + n % 2;
+            old[n / 2].rows[n % 2] = make_float2(0, 0);
+            if (!GATED && adds && row < rows)
+                old[n / 2].rows[n % 2] = *reinterpret_cast<const float2 *>(floats + row * out.stride);
+        }
     }
 
     DEVICE void write(uint32_t further, piece sums, float2 scales, piece old) const
@@ -90,14 +129,12 @@ struct strip_finisher {
 
     DEVICE void write_gated(uint32_t further, piece results) const
     {
-        if (further >= rows)
-            return;
-        const float values[2] = {gate_silu(results.rows[0]), gate_silu(results.rows[1])};
+        const float values[2] = {gate_without_branches(results.rows[0]), gate_without_branches(results.rows[1])};
 #pragma unroll
         for (uint32_t n = 0; n < 2; n++)
             if (out.floats && further + n < rows)
                 floats[(further + n) * out.stride] = values[n];
-        if (out.staged)
+        if (out.staged && further < rows)
             staged[further * STAGED_RUN_COLS / 2] = pack_bf16(values[0], values[1]);
     }
 

@@ -19,7 +19,8 @@ enum {
     PIECE_BYTES = 512,
     FINISH_PIECES = 2, /* that a warp of the finish kernel has at a time */
     PRODUCT_MAX_GROUPS = 4,
-    PRODUCT_MAX_SLOTS = 16,
+    PRODUCT_MAX_WEIGHT_SLOTS = 4,
+    PRODUCT_INPUT_SLOTS = 4, /* each for half of a tile */
     PRODUCT_CONTROL_BYTES = 4096,
 };
 
@@ -34,7 +35,8 @@ typedef struct {
     device_matrix matrix;
     uint32_t task_strips;
     uint32_t splits;
-    uint32_t workers; /* worker w has tasks w, w + workers, and so on */
+    uint32_t workers;        /* worker w has tasks w, w + workers, and so on */
+    uint32_t cluster_blocks; /* 1; or `splits`, and then a worker has one task, and the cluster sums its results */
 } matrix_cut;
 
 /* A worker is one block for each tile of the batch's rows. */
@@ -48,11 +50,8 @@ typedef struct {
     uint32_t input_rows; /* the input's staged_rows */
     uint32_t row_tiles;
     uint32_t weight_slots;
-    uint32_t input_slots;
-    bool takes_turns; /* warpgroups multiply one after another, so that the others decode meanwhile */
-    uint32_t run_tiles;
-    float *partials; /* with splits, the results: [split][strip][rows / PIECE_ROWS] pieces */
-    float *scales;   /* with splits, each row's norm scale */
+    float *partials; /* for the finish kernel, the results: [split][strip][rows / PIECE_ROWS] pieces */
+    float *scales;   /* for that too, each row's norm scale */
     span_row spans;
 } product_arguments;
 

@@ -4,29 +4,11 @@
 
 DEVICE void sum_partials(const finish_arguments &job, uint32_t strip, uint32_t first_row, piece (&out)[FINISH_PIECES])
 {
-    constexpr uint32_t TOGETHER = 4; // splits whose loads are in flight at once
     const uint32_t pieces = (job.rows + PIECE_ROWS - 1) / PIECE_ROWS;
+    const uint32_t first = first_row / PIECE_ROWS;
     const float4 *from = reinterpret_cast<const float4 *>(job.sums) + lane_index();
-    float4 sums[FINISH_PIECES] = {};
-#pragma unroll 1
-    for (uint32_t first = 0; first < job.splits; first += TOGETHER) {
-        float4 parts[TOGETHER * FINISH_PIECES] = {};
-#pragma unroll
-        for (uint32_t n = 0; n < TOGETHER * FINISH_PIECES; n++) {
-            const uint32_t split = first + n / FINISH_PIECES;
-            const uint32_t at = first_row / PIECE_ROWS + n % FINISH_PIECES;
-            if (split < job.splits && at < pieces)
-                parts[n] = from[((split * job.strips + strip) * pieces + at) * 32];
-        }
-#pragma unroll
-        for (uint32_t n = 0; n < TOGETHER * FINISH_PIECES; n++) {
-            float4 &sum = sums[n % FINISH_PIECES];
-            sum = make_float4(sum.x + parts[n].x, sum.y + parts[n].y, sum.z + parts[n].z, sum.w + parts[n].w);
-        }
-    }
-#pragma unroll
-    for (uint32_t n = 0; n < FINISH_PIECES; n++)
-        out[n] = piece_of(sums[n]);
+    const auto find = [&](uint32_t split) { return from + ((split * job.strips + strip) * pieces + first) * 32; };
+    sum_splits(job.splits, pieces - first, find, out);
 }
 
 DEVICE void load_plain(const finish_arguments &job, uint32_t strip, uint32_t first_row, piece (&out)[FINISH_PIECES])
@@ -45,12 +27,11 @@ DEVICE void finish_pieces(const finish_arguments &job, uint32_t strip, uint32_t 
     const strip_finisher<GATED> out(job.step, job.output, job.first_strip + strip, first_row, job.rows);
     wait_for_kernel_ahead();
     piece old[FINISH_PIECES];
+    out.load_residuals(0, old);
     float2 scales[FINISH_PIECES];
 #pragma unroll
-    for (uint32_t n = 0; n < FINISH_PIECES; n++) {
-        old[n] = out.residual(n * PIECE_ROWS);
+    for (uint32_t n = 0; n < FINISH_PIECES; n++)
         scales[n] = load_pair(job.scales, first_row + n * PIECE_ROWS + lane_index() % 4 * 2, 1);
-    }
     piece sums[FINISH_PIECES];
     if (job.splits)
         sum_partials(job, strip, first_row, sums);

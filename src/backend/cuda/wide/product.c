@@ -4,54 +4,50 @@
 #include "codec/gpu_tile.h"
 
 enum {
-    MIN_INPUT_SLOTS = 4,
     NEIGHBOUR_BYTES = 1024, /* of shared memory, which even a block that asks for none takes */
 };
 
 /* Sets the rings' depths, and returns the shared memory that a block then needs. */
-static size_t fit_rings(const gpu_facts *facts, const product_settings *settings, product_arguments *arguments)
+static size_t fit_rings(const product_card *card, const product_settings *settings, product_arguments *arguments)
 {
     size_t strips = settings->cut.task_strips;
     size_t fixed = PRODUCT_CONTROL_BYTES + strips * TILE_WEIGHTS;
     size_t weight_slot = strips * GPU_TILE_RAW_BYTES;
     size_t input_slot = sizeof(uint16_t) * STAGED_RUN_COLS * product_kernel(settings->cut.variant).tile_rows;
-    size_t room = facts->shared_bytes - NEIGHBOUR_BYTES - fixed;
-    size_t weight_slots = min_size(settings->ring_depth, (room - MIN_INPUT_SLOTS * input_slot) / weight_slot);
-    size_t input_slots = min_size((room - weight_slots * weight_slot) / input_slot, settings->input_slots);
-    arguments->weight_slots = (uint32_t)weight_slots;
-    arguments->input_slots = (uint32_t)input_slots;
-    return fixed + weight_slots * weight_slot + input_slots * input_slot;
+    size_t room = card->facts->shared_bytes - NEIGHBOUR_BYTES - fixed;
+    arguments->weight_slots =
+        (uint32_t)min_size(settings->ring_depth, (room - PRODUCT_INPUT_SLOTS * input_slot) / weight_slot);
+    return fixed + arguments->weight_slots * weight_slot + PRODUCT_INPUT_SLOTS * input_slot;
 }
 
-static void aim_prefetch(const gpu_facts *facts, const next_product *next, product_arguments *arguments)
+static void aim_prefetch(const product_card *card, const next_product *next, product_arguments *arguments)
 {
     if (!next->matrix)
         return;
-    arguments->next = cut_matrix(facts, next->matrix, next->settings.cut, next->rows);
+    arguments->next = cut_matrix(card, next->matrix, next->settings.cut, next->rows);
     size_t streams = (size_t)arguments->next.workers * arguments->next.task_strips;
     arguments->next_tiles =
         (uint32_t)divide_up((size_t)next->settings.prefetch_mib << 20, streams * GPU_TILE_RAW_BYTES);
 }
 
-void product_queue(gpu *device, const linear_job *job, const product_settings *settings, const next_product *next)
+void product_queue(const product_card *card, const linear_job *job, const product_settings *settings,
+                   const next_product *next)
 {
-    const gpu_facts *facts = gpu_describe(device);
+    gpu *device = card->device;
     product_cut cut = settings->cut;
     product_arguments arguments = {
         .step = job->step,
         .output = job->output,
-        .cut = cut_matrix(facts, &job->step.matrix, cut, job->rows),
+        .cut = cut_matrix(card, &job->step.matrix, cut, job->rows),
         .rows = job->rows,
         .input_rows = job->input_rows,
         .row_tiles = cut_row_tiles(cut, job->rows),
-        .takes_turns = settings->turns,
-        .run_tiles = settings->run_tiles,
         .partials = (float *)job->scratch,
         .scales = job->scales,
         .spans = job->spans,
     };
-    aim_prefetch(facts, next, &arguments);
-    size_t shared_bytes = fit_rings(facts, settings, &arguments);
+    aim_prefetch(card, next, &arguments);
+    size_t shared_bytes = fit_rings(card, settings, &arguments);
     gpu_run(device, &(gpu_launch){
                         .kernel = product_kernel(cut.variant).kernel,
                         .argument = &arguments,
@@ -59,7 +55,8 @@ void product_queue(gpu *device, const linear_job *job, const product_settings *s
                         .threads = ((uint32_t)divide_up(cut.task_strips, GROUP_WARPS) + 1) * GROUP_THREADS,
                         .shared_bytes = shared_bytes,
                         .overlaps = true,
+                        .cluster_blocks = arguments.cut.cluster_blocks,
                     });
-    if (cut.splits > 1)
+    if (cut.splits > 1 && !cut.clustered)
         queue_finish(device, job, arguments.partials, 0, job->step.matrix.strips, cut.splits);
 }

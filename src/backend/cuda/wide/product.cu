@@ -3,13 +3,19 @@
 #include "backend/cuda/kernels/tile.cuh"
 #include "backend/cuda/wide/finish.cuh"
 
+// As many consumer warpgroups as there are registers for.
+template <uint32_t ROWS>
+constexpr int MAX_GROUPS = ROWS <= 64    ? 4
+                           : ROWS <= 128 ? 3
+                                         : 2;
+
 #if HAS_WGMMA
 
 namespace
 {
 
 constexpr uint32_t MAX_TILE_ROWS = 256;
-constexpr uint32_t MAX_WEIGHT_SLOTS = PRODUCT_MAX_SLOTS / 2;
+constexpr uint32_t MAX_WEIGHT_SLOTS = PRODUCT_MAX_WEIGHT_SLOTS;
 constexpr uint32_t HALF_STEPS = TILE_STEPS / 2;
 constexpr uint32_t FEEDER_REGISTERS = 56;
 static_assert(uint32_t{STAGED_RUN_COLS} == GPU_HALF_COLS, "a slot of inputs goes with half of a tile");
@@ -19,9 +25,8 @@ enum feeder_warp : uint32_t { FEEDS_WEIGHTS, FEEDS_INPUTS, FINDS_SCALES };
 struct control {
     uint64_t weights_full[PRODUCT_MAX_GROUPS][MAX_WEIGHT_SLOTS];
     uint64_t weights_empty[PRODUCT_MAX_GROUPS][MAX_WEIGHT_SLOTS];
-    uint64_t inputs_full[PRODUCT_MAX_SLOTS];
-    uint64_t inputs_empty[PRODUCT_MAX_SLOTS];
-    uint64_t turns[PRODUCT_MAX_GROUPS];
+    uint64_t inputs_full[PRODUCT_INPUT_SLOTS];
+    uint64_t inputs_empty[PRODUCT_INPUT_SLOTS];
     uint64_t scales_ready;
     alignas(8) float scales[MAX_TILE_ROWS];
     uint32_t tile_notes[MAX_WEIGHT_SLOTS][PRODUCT_MAX_GROUPS * GROUP_WARPS]; // bytes | mode, or 0 for no strip
@@ -39,15 +44,31 @@ struct block_layout {
     uint32_t first_row;
     uint32_t rows;
 
+    // The rows that this block finishes, counted from first_row: in a cluster, a share of the pieces.
+    uint32_t own_first;
+    uint32_t own_end;
+
     DEVICE block_layout(const product_arguments &job, uint32_t tile_rows)
         : state(reinterpret_cast<control *>(shared_memory())), overlays(shared_memory() + PRODUCT_CONTROL_BYTES),
           weights(overlays + job.cut.task_strips * TILE_WEIGHTS),
           inputs(weights + job.weight_slots * job.cut.task_strips * GPU_TILE_RAW_BYTES),
-          groups(blockDim.x / GROUP_THREADS - 1), worker(blockIdx.x / job.row_tiles),
-          first_row(blockIdx.x % job.row_tiles * tile_rows), rows(min(job.rows - first_row, tile_rows))
+          groups(blockDim.x / GROUP_THREADS - 1)
     {
+        const uint32_t cluster = blockIdx.x / job.cut.cluster_blocks;
+        const uint32_t rank = blockIdx.x % job.cut.cluster_blocks;
+        worker = cluster / job.row_tiles * job.cut.cluster_blocks + rank;
+        first_row = cluster % job.row_tiles * tile_rows;
+        rows = min(job.rows - first_row, tile_rows);
+        const uint32_t share = ((rows - 1) / PIECE_ROWS / job.cut.cluster_blocks + 1) * PIECE_ROWS;
+        own_first = min(rank * share, rows);
+        own_end = min(own_first + share, rows);
     }
 };
+
+DEVICE bool leaves_partials(const matrix_cut &cut)
+{
+    return cut.splits > cut.cluster_blocks;
+}
 
 struct task {
     uint32_t first_strip;
@@ -88,12 +109,10 @@ DEVICE void prepare_barriers(control &state, uint32_t groups)
         barrier_init(&state.weights_full[n / MAX_WEIGHT_SLOTS][n % MAX_WEIGHT_SLOTS], GROUP_WARPS);
         barrier_init(&state.weights_empty[n / MAX_WEIGHT_SLOTS][n % MAX_WEIGHT_SLOTS], GROUP_WARPS);
     }
-    if (n < PRODUCT_MAX_SLOTS) {
+    if (n < PRODUCT_INPUT_SLOTS) {
         barrier_init(&state.inputs_full[n], 1);
         barrier_init(&state.inputs_empty[n], groups * GROUP_WARPS);
     }
-    if (n < PRODUCT_MAX_GROUPS)
-        barrier_init(&state.turns[n], GROUP_WARPS);
     if (n == 0)
         barrier_init(&state.scales_ready, (GROUP_WARPS - FINDS_SCALES) * 32);
     fence_shared_for_bulk();
@@ -151,29 +170,21 @@ DEVICE void send_tiles(const product_arguments &job, const block_layout &block, 
 DEVICE void feed_weights(const product_arguments &job, const block_layout &block)
 {
     const uint64_t policy = job.row_tiles == 1 ? evict_first_policy() : evict_normal_policy();
-    const tile_run next_product = find_next_product(job);
     ring_place place;
     each_task(job.cut, block.worker, [&](const task &now) {
         const uint32_t *index = now.index(job.cut, lane_index());
         const bool has_strip = now.has_strip(job.cut, lane_index());
         auto entry = [&](uint32_t at) { return has_strip ? index[min(at, now.end_tile)] : 0; };
         tile_run tile = {entry(now.first_tile), entry(now.first_tile + 1)};
-        uint32_t due = now.first_tile;
 #pragma unroll 1
         for (uint32_t at = now.first_tile; at < now.end_tile; at++) {
             const uint32_t after = entry(at + 2);
-            tile_run run;
-            if (job.run_tiles && at == due) {
-                due += job.run_tiles;
-                run = {entry(at + 2), entry(due + 2)};
-            }
             send_tiles(job, block, place, tile, policy);
-            if (run.bytes())
-                bulk_prefetch(run.start(job.cut.matrix), run.bytes(), policy);
             tile = {tile.end_entry, after};
             place.advance(job.weight_slots);
         }
     });
+    const tile_run next_product = find_next_product(job);
     if (next_product.bytes())
         bulk_prefetch(next_product.start(job.next.matrix), next_product.bytes(), evict_normal_policy());
 }
@@ -197,7 +208,7 @@ DEVICE void feed_inputs(const product_arguments &job, const block_layout &block,
             bulk_copy(block.inputs + place.slot * slot_bytes,
                       job.step.staged + (size_t{half} * job.input_rows + block.first_row) * STAGED_RUN_COLS, bytes,
                       full, policy);
-            place.advance(job.input_slots);
+            place.advance(PRODUCT_INPUT_SLOTS);
         }
     });
 }
@@ -208,11 +219,12 @@ DEVICE void feed_scales(const product_arguments &job, const block_layout &block,
     if (!job.step.squares)
         return;
     wait_for_kernel_ahead();
-    if (job.cut.splits > 1) {
+    if (leaves_partials(job.cut)) {
         find_scales(job.step, 0, job.rows, blockIdx.x * WARPS + warp, gridDim.x * WARPS, job.scales);
         return;
     }
-    find_scales(job.step, block.first_row, block.rows, warp, WARPS, block.state->scales);
+    find_scales(job.step, block.first_row + block.own_first, block.own_end - block.own_first, warp, WARPS,
+                block.state->scales);
     barrier_arrive(&block.state->scales_ready);
 }
 
@@ -224,13 +236,12 @@ struct consumer {
     const product_arguments &job;
     const block_layout &block;
     const uint32_t warp;
-    turn_order turn;
     ring_place weights;
     ring_place inputs;
     float sums[4 * PIECES];
 
     DEVICE consumer(const product_arguments &arguments, const block_layout &layout, uint32_t number)
-        : job(arguments), block(layout), warp(number), turn(block.state->turns, warp / GROUP_WARPS, block.groups)
+        : job(arguments), block(layout), warp(number)
     {
     }
 
@@ -271,15 +282,13 @@ struct consumer {
         constexpr uint32_t MATRIX_BYTES = 128;
         uint32_t slots[2];
         pin_registers(tile);
-        if (job.takes_turns)
-            turn.take();
 #pragma unroll
         for (uint32_t half = 0; half < 2; half++) {
             slots[half] = inputs.slot;
             barrier_wait(&block.state->inputs_full[inputs.slot], inputs.lap);
             const uint64_t operand = describe_operand(block.inputs + inputs.slot * INPUT_SLOT_BYTES, MATRIX_BYTES,
                                                       STAGED_RUN_COLS / 8 * MATRIX_BYTES);
-            inputs.advance(job.input_slots);
+            inputs.advance(PRODUCT_INPUT_SLOTS);
             warpgroup_fence();
 #pragma unroll
             for (uint32_t step = 0; step < HALF_STEPS; step++)
@@ -287,8 +296,6 @@ struct consumer {
             warpgroup_commit();
         }
         warpgroup_wait<1>();
-        if (job.takes_turns)
-            turn.pass();
         warp_arrive(&block.state->inputs_empty[slots[0]]);
         warpgroup_wait<0>();
         pin_registers(sums);
@@ -322,9 +329,7 @@ struct consumer {
 #pragma unroll
         for (uint32_t first = 0; first < PIECES; first += BATCH) {
             piece old[BATCH];
-#pragma unroll
-            for (uint32_t n = 0; n < BATCH; n++)
-                old[n] = out.residual((first + n) * PIECE_ROWS);
+            out.load_residuals(first * PIECE_ROWS, old);
 #pragma unroll
             for (uint32_t n = 0; n < BATCH; n++) {
                 const uint32_t further = (first + n) * PIECE_ROWS;
@@ -332,6 +337,58 @@ struct consumer {
                           old[n]);
             }
         }
+    }
+
+    template <bool GATED>
+    DEVICE void finish_share(const task &now, const float4 *parked) const
+    {
+        constexpr uint32_t BATCH = ROWS > 64 ? 4 : 2;
+        const strip_finisher<GATED> out(job.step, job.output, now.first_strip + warp, block.first_row + block.own_first,
+                                        block.first_row + block.own_end);
+        const float *scales = job.step.squares ? block.state->scales : nullptr;
+        piece old[BATCH];
+        out.load_residuals(0, old);
+        cluster_wait();
+        if (scales)
+            barrier_wait(&block.state->scales_ready, 0);
+#pragma unroll 1
+        for (uint32_t further = 0; block.own_first + further < block.own_end; further += BATCH * PIECE_ROWS) {
+            const uint32_t row = block.own_first + further;
+            piece all[BATCH];
+            const auto find = [&](uint32_t split) { return in_cluster_block(parked + row / PIECE_ROWS * 32, split); };
+            sum_splits(job.cut.splits, (block.own_end - row + PIECE_ROWS - 1) / PIECE_ROWS, find, all);
+#pragma unroll
+            for (uint32_t n = 0; n < BATCH; n++) {
+                const uint32_t at = further + n * PIECE_ROWS;
+                out.write(at, all[n], load_pair(scales, at + lane_index() % 4 * 2, 1), old[n]);
+            }
+            out.load_residuals(further + BATCH * PIECE_ROWS, old);
+        }
+    }
+
+    // Each block parks its sums where its rings were, and finishes a share of the rows from all the blocks' sums.
+    DEVICE void sum_in_cluster(const task &now) const
+    {
+        static_assert(MAX_GROUPS<ROWS> * GROUP_WARPS * (int{PIECES * PIECE_BYTES} - 2 * GPU_TILE_RAW_BYTES) <=
+                      int{PRODUCT_INPUT_SLOTS * INPUT_SLOT_BYTES});
+        float4 *parked = reinterpret_cast<float4 *>(block.weights) + warp * PIECES * 32 + lane_index();
+        const bool has_strip = now.has_strip(job.cut, warp);
+        meet(1, block.groups * GROUP_THREADS);
+#pragma unroll
+        for (uint32_t n = 0; n < PIECES; n++)
+            if (has_strip)
+                parked[n * 32] = sums_of(n);
+        cluster_arrive<true>();
+        if (!has_strip)
+            cluster_wait();
+        else if (job.step.finish == LINEAR_GATE_SILU)
+            finish_share<true>(now, parked);
+        else
+            finish_share<false>(now, parked);
+        // A block's shared memory ends with it.
+        __syncwarp();
+        cluster_arrive<false>();
+        cluster_wait();
     }
 
     DEVICE void run_task(const task &now)
@@ -346,9 +403,11 @@ struct consumer {
             take_tile(at, tile);
             multiply(tile);
         }
-        if (!now.has_strip(job.cut, warp))
+        if (job.cut.cluster_blocks > 1)
+            sum_in_cluster(now);
+        else if (!now.has_strip(job.cut, warp))
             return;
-        if (job.cut.splits > 1)
+        else if (leaves_partials(job.cut))
             write_partials(now);
         else if (job.step.finish == LINEAR_GATE_SILU)
             write_results<true>(now);
@@ -371,13 +430,14 @@ struct consumer {
 
 #endif
 
-// REGISTERS is what a consumer takes over from the feeders, or 0 if its even share will do.
-template <uint32_t ROWS, uint32_t GROUPS, uint32_t REGISTERS>
-static __global__ __launch_bounds__((GROUPS + 1) * GROUP_THREADS,
+template <uint32_t ROWS>
+static __global__ __launch_bounds__((MAX_GROUPS<ROWS> + 1) * GROUP_THREADS,
                                     1) void product([[maybe_unused]] const __grid_constant__ product_arguments job)
 {
 #if HAS_WGMMA
-    static_assert(ROWS <= MAX_TILE_ROWS && GROUPS <= PRODUCT_MAX_GROUPS);
+    // What a consumer has once the feeders have given theirs up, or 0 if its even share will do.
+    constexpr uint32_t REGISTERS = MAX_GROUPS<ROWS> == 4 ? 0 : MAX_GROUPS<ROWS> == 3 ? 152 : 224;
+    static_assert(ROWS <= MAX_TILE_ROWS && MAX_GROUPS<ROWS> <= PRODUCT_MAX_GROUPS);
     let_next_kernel_start();
     const block_layout block(job, ROWS);
     prepare_barriers(*block.state, block.groups);
@@ -401,17 +461,16 @@ static __global__ __launch_bounds__((GROUPS + 1) * GROUP_THREADS,
 #endif
 }
 
-template <uint32_t ROWS, uint32_t GROUPS, uint32_t REGISTERS>
+template <uint32_t ROWS>
 static product_variant variant_of()
 {
-    return {kernel_handle<product<ROWS, GROUPS, REGISTERS>>(), ROWS, GROUPS};
+    return {kernel_handle<product<ROWS>>(), ROWS, MAX_GROUPS<ROWS>};
 }
 
 product_variant product_kernel(uint32_t variant)
 {
     const product_variant variants[PRODUCT_VARIANTS] = {
-        variant_of<32, 4, 0>(),    variant_of<64, 4, 0>(),    variant_of<128, 3, 152>(),
-        variant_of<192, 2, 224>(), variant_of<256, 2, 224>(),
+        variant_of<32>(), variant_of<64>(), variant_of<128>(), variant_of<192>(), variant_of<256>(),
     };
     return variants[variant];
 }

@@ -9,7 +9,6 @@ typedef struct {
     product_cut cut;
     uint32_t ring_depth;   /* tiles for each strip, if shared memory holds that many */
     uint32_t prefetch_mib; /* how much of the matrix the product before it brings into L2 */
-    uint32_t input_slots, turns, run_tiles;
 } product_settings;
 
 typedef struct {
@@ -19,6 +18,7 @@ typedef struct {
 } next_product;
 
 /* The job's scratch has cut_scratch_bytes. */
-void product_queue(gpu *device, const linear_job *job, const product_settings *settings, const next_product *next);
+void product_queue(const product_card *card, const linear_job *job, const product_settings *settings,
+                   const next_product *next);
 
 #endif

@@ -50,7 +50,7 @@ static void gather_picks(const products *self, const device_work *work, linear_j
     arguments.from.squares = (float *)job->step.squares;
     arguments.from.staged_rows = job->input_rows;
     queue_pass(self->code->device, gather_kernel(), &arguments, (size_t)work->pick_count * self->picked.stride / 32,
-               (size_t)GATHER_BLOCKS_EACH * self->tuning.facts->multiprocessors);
+               (size_t)GATHER_BLOCKS_EACH * self->tuning.card.facts->multiprocessors);
     job->step.staged = self->picked.staged;
     job->step.squares = job->step.squares ? self->picked.squares : NULL;
     job->input_rows = self->picked.staged_rows;
@@ -73,7 +73,7 @@ static furl_status queue_product(products *self, selection which, const phase *s
     const next_product next = find_next(self, which, step, uses_cublas(self, shape));
     if (uses_cublas(self, shape))
         return panels_queue(&self->unpacked, &job, shape->chosen->unpackers, next.matrix, error);
-    product_queue(self->code->device, &job, &shape->product, &next);
+    product_queue(&self->tuning.card, &job, &shape->product, &next);
     return FURL_OK;
 }
 

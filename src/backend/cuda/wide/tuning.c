@@ -41,17 +41,17 @@ static void add_knob(knob_table *knobs, class_settings *settings, const char *wh
         knobs_add(knobs, name, settings->rows, settings->rows > MOST_DECODE_ROWS, binding);
 }
 
-/* A cut is shown as the batch's rows by the matrix's rows in a task, and then its splits. */
+/* A cut is shown as the batch's rows by the matrix's rows in a task, then its splits, and "c" for a cluster. */
 static void add_wgmma_knobs(const wide_tuning *tuning, knob_table *knobs, class_settings *settings)
 {
     char texts[LISTED_CUTS][sizeof knobs->knobs->choices[0]];
     const char *labels[KNOB_MAX_CHOICES] = {"modelled"};
     knob_binding cut = {.setting = &settings->cut_choice, .labels = labels};
-    const size_t count = cut_rank(tuning->facts, &settings->shape->matrix, settings->rows, settings->cuts, LISTED_CUTS);
+    const size_t count = cut_rank(&tuning->card, &settings->shape->matrix, settings->rows, settings->cuts, LISTED_CUTS);
     for (uint32_t i = 0; i < count; i++) {
         const product_cut *listed = &settings->cuts[i];
-        (void)snprintf(texts[i], sizeof texts[i], "%ux%u/%u", product_kernel(listed->variant).tile_rows,
-                       listed->task_strips * TILE_ROWS, listed->splits);
+        (void)snprintf(texts[i], sizeof texts[i], "%ux%u/%u%s", product_kernel(listed->variant).tile_rows,
+                       listed->task_strips * TILE_ROWS, listed->splits, listed->clustered ? "c" : "");
         labels[i + 1] = texts[i];
         cut.values[i + 1] = i + 1;
     }
@@ -68,7 +68,7 @@ static void add_class(const wide_tuning *tuning, product_strategy strategy, knob
                  (knob_binding){.setting = &settings->uses_cublas, 2, {0, 1}, .labels = STRATEGIES});
     if (strategy != PRODUCTS_CUBLAS)
         add_wgmma_knobs(tuning, knobs, settings);
-    const uint32_t all = tuning->facts->multiprocessors;
+    const uint32_t all = tuning->card.facts->multiprocessors;
     knob_binding unpackers = {.setting = &settings->unpackers, 1, {0}};
     for (uint32_t share = 16; share >= 2; share /= 2)
         if (all / share > unpackers.values[unpackers.value_count - 1])
@@ -85,10 +85,8 @@ static void add_classes(const wide_tuning *tuning, matrix_shape *shape, uint32_t
         *settings = (class_settings){.shape = shape,
                                      .rows = (uint32_t)min_size(CLASS_ROWS[i], most_rows),
                                      .uses_cublas = strategy == PRODUCTS_CUBLAS,
-                                     .ring_depth = 3,
-                                     .prefetch_mib = 8,
-                                     .input_slots = 6,
-                                     .turns = CLASS_ROWS[i] > 64};
+                                     .ring_depth = 2,
+                                     .prefetch_mib = 4};
         add_class(tuning, strategy, knobs, settings);
     }
 }
@@ -96,7 +94,7 @@ static void add_classes(const wide_tuning *tuning, matrix_shape *shape, uint32_t
 furl_status tuning_open(wide_tuning *out, const program *code, const tuning_options *options, knob_table *knobs,
                         furl_error *error)
 {
-    *out = (wide_tuning){.facts = gpu_describe(code->device)};
+    *out = (wide_tuning){.card = cut_survey(code->device)};
     size_t capacity = 0;
     for (const phase *step = code->phases; step < code->phases + code->phase_count; step++) {
         if (!(step->parts & 1U << PART_LINEAR))
@@ -136,15 +134,11 @@ void tuning_choose(const wide_tuning *tuning, matrix_shape *shape, uint32_t rows
         settings++;
     shape->chosen_rows = rows;
     shape->chosen = settings;
-    shape->product = (product_settings){.ring_depth = settings->ring_depth,
-                                        .prefetch_mib = settings->prefetch_mib,
-                                        .input_slots = settings->input_slots,
-                                        .turns = settings->turns,
-                                        .run_tiles = settings->run_tiles};
+    shape->product = (product_settings){.ring_depth = settings->ring_depth, .prefetch_mib = settings->prefetch_mib};
     if (settings->cut_choice > 0)
         shape->product.cut = settings->cuts[settings->cut_choice - 1];
     else
-        cut_rank(tuning->facts, &shape->matrix, rows, &shape->product.cut, 1);
+        cut_rank(&tuning->card, &shape->matrix, rows, &shape->product.cut, 1);
 }
 
 void tuning_forget(wide_tuning *tuning)

@@ -24,7 +24,6 @@ typedef struct {
     uint32_t ring_depth;
     uint32_t prefetch_mib;
     uint32_t unpackers;
-    uint32_t input_slots, turns, run_tiles;
     product_cut cuts[LISTED_CUTS];
 } class_settings;
 
@@ -44,7 +43,7 @@ struct matrix_shape {
 
 /* Starts zeroed. */
 typedef struct {
-    const gpu_facts *facts;
+    product_card card;
     matrix_shape *shapes;
     size_t shape_count;
 } wide_tuning;

@@ -45,6 +45,23 @@ DEVICE void pin_register(float &)
 {
 }
 
+template <class T>
+DEVICE T *in_cluster_block(T *mine, uint32_t rank)
+{
+    return static_cast<T *>(emulator::peer_address(mine, rank));
+}
+
+template <bool PUBLISHES>
+DEVICE void cluster_arrive()
+{
+    emulator::arrive_in_cluster();
+}
+
+DEVICE void cluster_wait()
+{
+    emulator::await_cluster();
+}
+
 template <uint32_t COUNT>
 DEVICE void give_up_registers()
 {

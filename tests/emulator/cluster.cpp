@@ -41,13 +41,18 @@ bool has_arrived(uint32_t rank)
 
 } // namespace
 
+block &peer_block(uint32_t rank)
+{
+    block *peer = find_peer(rank);
+    if (!peer)
+        fault("the block of rank %u in this cluster is not running", rank);
+    return *peer;
+}
+
 void *peer_address(const void *mine, uint32_t rank)
 {
     check_shared(mine, 1, 1, "an address for another block");
-    const block *peer = find_peer(rank);
-    if (!peer)
-        fault("the block of rank %u in this cluster is not running", rank);
-    return peer->shared.start + (static_cast<const uint8_t *>(mine) - running->shared);
+    return peer_block(rank).shared.start + (static_cast<const uint8_t *>(mine) - running->shared);
 }
 
 void arrive_in_cluster()

@@ -99,6 +99,31 @@ struct copy {
     }
 };
 
+void check_copy(void *to, const void *from, uint32_t bytes, uint64_t *barrier)
+{
+    check_source(from, bytes, "a copy");
+    check_shared(to, bytes, COPY_UNIT_BYTES, "a copy's destination");
+    if (barrier)
+        checked_mbarrier(barrier);
+    note_progress();
+}
+
+void schedule_copy(block &home, void *to, const void *from, uint32_t bytes, uint64_t *barrier)
+{
+    machine &card = *home.card;
+    copy pending{&home, static_cast<uint8_t *>(to), static_cast<const uint8_t *>(from), bytes, barrier, {}};
+    if (card.random(2))
+        pending.early.assign(pending.from, pending.from + bytes);
+    memset(to, POISON, bytes);
+    home.copies_in_flight++;
+
+    const bool is_slow = card.random(COPIES_PER_SLOW_COPY) == 0;
+    const uint64_t lands_ns = card.clock_ns + 1 + card.random(is_slow ? SLOW_COPY_NS : USUAL_COPY_NS);
+    if (!barrier)
+        this_thread().copies_land_ns = std::max(this_thread().copies_land_ns, lands_ns);
+    card.events.emplace(lands_ns, std::move(pending));
+}
+
 } // namespace
 
 void check_shared(const void *first, size_t bytes, size_t alignment, const char *what)
@@ -166,25 +191,23 @@ void mbarrier_arrive_after_copies(uint64_t *barrier)
 
 void start_copy(void *to, const void *from, uint32_t bytes, uint64_t *barrier)
 {
-    check_source(from, bytes, "a copy");
-    check_shared(to, bytes, COPY_UNIT_BYTES, "a copy's destination");
-    if (barrier)
-        checked_mbarrier(barrier);
+    check_copy(to, from, bytes, barrier);
+    schedule_copy(this_block(), to, from, bytes, barrier);
+}
+
+void start_copy_to_peer(void *to, const void *from, uint32_t bytes, uint64_t *barrier, uint32_t rank)
+{
+    check_copy(to, from, bytes, barrier);
+    schedule_copy(peer_block(rank), peer_address(to, rank), from, bytes,
+                  static_cast<uint64_t *>(peer_address(barrier, rank)));
+}
+
+void mbarrier_arrive_in_peer(uint64_t *barrier, uint32_t rank)
+{
     note_progress();
-
-    block &home = this_block();
-    machine &card = *home.card;
-    copy pending{&home, static_cast<uint8_t *>(to), static_cast<const uint8_t *>(from), bytes, barrier, {}};
-    if (card.random(2))
-        pending.early.assign(pending.from, pending.from + bytes);
-    memset(to, POISON, bytes);
-    home.copies_in_flight++;
-
-    const bool is_slow = card.random(COPIES_PER_SLOW_COPY) == 0;
-    const uint64_t lands_ns = card.clock_ns + 1 + card.random(is_slow ? SLOW_COPY_NS : USUAL_COPY_NS);
-    if (!barrier)
-        this_thread().copies_land_ns = std::max(this_thread().copies_land_ns, lands_ns);
-    card.events.emplace(lands_ns, std::move(pending));
+    if (const char *problem = update(static_cast<uint64_t *>(peer_address(barrier, rank)), 1, 0))
+        fault("the mbarrier at %s in the block of rank %u %s", describe_address(this_block(), barrier).c_str(), rank,
+              problem);
 }
 
 void check_prefetch(const void *from, uint32_t bytes)

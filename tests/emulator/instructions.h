@@ -73,6 +73,8 @@ void release_next_grid();
 uint32_t shared_window_address(const void *pointer);
 
 void *peer_address(const void *mine, uint32_t rank);
+void mbarrier_arrive_in_peer(uint64_t *barrier, uint32_t rank);
+void start_copy_to_peer(void *to, const void *from, uint32_t bytes, uint64_t *barrier, uint32_t rank);
 void arrive_in_cluster();
 void await_cluster();
 

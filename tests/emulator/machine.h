@@ -187,6 +187,11 @@ void wake_sleepers(warp &team);
 // Notes that the thread found a word unchanged, and sleeps if it must or if it is spinning.
 void watch_word(const uint32_t *word, uint32_t seen, waiting reason, bool must_sleep);
 
+// cluster.cpp
+
+// Faults unless that block of this cluster is running.
+block &peer_block(uint32_t rank);
+
 // copies.cpp
 
 void check_shared(const void *first, size_t bytes, size_t alignment, const char *what);

@@ -97,6 +97,23 @@ DEVICE T *in_cluster_block(T *mine, uint32_t rank)
     return theirs;
 }
 
+DEVICE void barrier_arrive_in_block(uint64_t *barrier, uint32_t rank)
+{
+    asm volatile("{ .reg .b32 theirs; mapa.shared::cluster.u32 theirs, %0, %1; mbarrier.arrive.shared::cluster.b64 _, "
+                 "[theirs]; }" ::"r"(shared_address(barrier)),
+                 "r"(rank)
+                 : "memory");
+}
+
+// bulk_copy to the same place in both blocks of a cluster of two, for one read of L2. Each one's barrier counts it.
+DEVICE void bulk_copy_to_pair(void *to, const void *from, uint32_t bytes, uint64_t *barrier)
+{
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, "
+                 "[%3], %4;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(barrier)), "h"(uint16_t{3})
+                 : "memory");
+}
+
 // A barrier for the cluster's warps that have not exited, in two halves. Only one that PUBLISHES orders memory.
 template <bool PUBLISHES>
 DEVICE void cluster_arrive()

@@ -35,6 +35,11 @@ uint32_t cut_row_tiles(product_cut cut, uint32_t rows)
     return (uint32_t)divide_up(rows, product_kernel(cut.variant).tile_rows);
 }
 
+static uint32_t cut_cluster_blocks(product_cut cut)
+{
+    return cut.clustered ? (uint32_t)max_size(cut.splits, 2) : 1;
+}
+
 static size_t task_count(const device_matrix *matrix, product_cut cut)
 {
     return divide_up(matrix->strips, cut.task_strips) * cut.splits;
@@ -43,10 +48,12 @@ static size_t task_count(const device_matrix *matrix, product_cut cut)
 matrix_cut cut_matrix(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows)
 {
     const size_t tasks = task_count(matrix, cut);
-    const size_t most_workers = max_size(card->facts->multiprocessors / cut_row_tiles(cut, rows), 1);
+    if (cut.clustered && cut.splits > 1)
+        return (matrix_cut){*matrix, cut.task_strips, cut.splits, (uint32_t)tasks, cut.splits};
+    const uint32_t size = cut_cluster_blocks(cut);
+    const size_t most_clusters = max_size(card->clusters[size] / cut_row_tiles(cut, rows), 1);
     return (matrix_cut){*matrix, cut.task_strips, cut.splits,
-                        (uint32_t)(cut.clustered ? tasks : min_size(tasks, most_workers)),
-                        cut.clustered ? cut.splits : 1};
+                        size * (uint32_t)min_size(divide_up(tasks, size), most_clusters), size};
 }
 
 static size_t partial_bytes(const device_matrix *matrix, product_cut cut, uint32_t rows)
@@ -72,7 +79,9 @@ static double stage_cycles(product_cut cut, uint32_t rows)
     const double groups = (double)divide_up(cut.task_strips, GROUP_WARPS);
     const double consumers =
         STAGE_CYCLES[0] + STAGE_CYCLES[1] * tile_rows + groups * (GROUP_CYCLES[0] + GROUP_CYCLES[1] * tile_rows);
-    const double bytes = PACKED_TILE_BYTES * cut.task_strips + fmin(tile_rows, rows) * TILE_COLS * sizeof(uint16_t);
+    const double readers = cut.clustered && cut.splits == 1 ? 2 : 1; /* of each copy of the inputs */
+    const double bytes =
+        PACKED_TILE_BYTES * cut.task_strips + fmin(tile_rows, rows) * TILE_COLS * sizeof(uint16_t) / readers;
     return fmax(consumers, fmax(groups * FEEDER_CYCLES, bytes / L2_BYTES_PER_CYCLE));
 }
 
@@ -126,7 +135,7 @@ size_t cut_rank(const product_card *card, const device_matrix *matrix, uint32_t 
                 if (cut_scratch_bytes(matrix, cut, rows) <= MAX_SCRATCH_BYTES)
                     offer(&best, cut, cut_cycles(card, matrix, cut, rows));
                 cut.clustered = true;
-                if (splits > 1 && splits <= GPU_MAX_CLUSTER_BLOCKS && card->clusters[splits] > 0)
+                if (splits <= GPU_MAX_CLUSTER_BLOCKS && card->clusters[cut_cluster_blocks(cut)] > 0)
                     offer(&best, cut, cut_cycles(card, matrix, cut, rows));
             }
         if (kernel.tile_rows >= rows)

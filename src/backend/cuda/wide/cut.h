@@ -18,7 +18,7 @@ typedef struct {
     uint32_t variant; /* of product_kernel */
     uint32_t task_strips;
     uint32_t splits;
-    bool clustered; /* the splits meet in shared memory, and not in a kernel of their own */
+    bool clustered; /* see matrix_cut */
 } product_cut;
 
 /* Lists up to `most` cuts, the fastest first, and returns how many. The weights' format has no say in this, so that

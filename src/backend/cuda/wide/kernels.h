@@ -35,8 +35,11 @@ typedef struct {
     device_matrix matrix;
     uint32_t task_strips;
     uint32_t splits;
-    uint32_t workers;        /* worker w has tasks w, w + workers, and so on */
-    uint32_t cluster_blocks; /* 1; or `splits`, and then a worker has one task, and the cluster sums its results */
+    uint32_t workers; /* worker w has tasks w, w + workers, and so on */
+
+    /* With splits, a cluster of that many sums them itself, and each worker has one task. Without, a cluster is a pair
+     * of workers that go through their tasks in step, and share each copy of the inputs. */
+    uint32_t cluster_blocks;
 } matrix_cut;
 
 /* A worker is one block for each tile of the batch's rows. */

@@ -18,6 +18,7 @@ constexpr uint32_t MAX_TILE_ROWS = 256;
 constexpr uint32_t MAX_WEIGHT_SLOTS = PRODUCT_MAX_WEIGHT_SLOTS;
 constexpr uint32_t HALF_STEPS = TILE_STEPS / 2;
 constexpr uint32_t FEEDER_REGISTERS = 56;
+constexpr uint32_t NO_RANK = UINT32_MAX;
 static_assert(uint32_t{STAGED_RUN_COLS} == GPU_HALF_COLS, "a slot of inputs goes with half of a tile");
 
 enum feeder_warp : uint32_t { FEEDS_WEIGHTS, FEEDS_INPUTS, FINDS_SCALES };
@@ -32,6 +33,21 @@ struct control {
     uint32_t tile_notes[MAX_WEIGHT_SLOTS][PRODUCT_MAX_GROUPS * GROUP_WARPS]; // bytes | mode, or 0 for no strip
 };
 static_assert(sizeof(control) <= PRODUCT_CONTROL_BYTES);
+
+DEVICE bool works_in_pairs(const matrix_cut &cut)
+{
+    return cut.cluster_blocks > cut.splits;
+}
+
+DEVICE bool sums_in_cluster(const matrix_cut &cut)
+{
+    return cut.cluster_blocks > 1 && cut.splits > 1;
+}
+
+DEVICE bool leaves_partials(const matrix_cut &cut)
+{
+    return cut.splits > cut.cluster_blocks;
+}
 
 // Shared memory holds the control block, each consumer warp's overlay, the ring of tiles and the ring of inputs.
 struct block_layout {
@@ -60,15 +76,10 @@ struct block_layout {
         first_row = cluster % job.row_tiles * tile_rows;
         rows = min(job.rows - first_row, tile_rows);
         const uint32_t share = ((rows - 1) / PIECE_ROWS / job.cut.cluster_blocks + 1) * PIECE_ROWS;
-        own_first = min(rank * share, rows);
-        own_end = min(own_first + share, rows);
+        own_first = sums_in_cluster(job.cut) ? min(rank * share, rows) : 0;
+        own_end = sums_in_cluster(job.cut) ? min(own_first + share, rows) : rows;
     }
 };
-
-DEVICE bool leaves_partials(const matrix_cut &cut)
-{
-    return cut.splits > cut.cluster_blocks;
-}
 
 struct task {
     uint32_t first_strip;
@@ -93,16 +104,18 @@ struct task {
     }
 };
 
-// Calls visit(task) for each of a worker's.
+// Calls visit(task) for each of a worker's. The second of a pair may end on one that has no strips.
 template <class Visit>
 DEVICE void each_task(const matrix_cut &cut, uint32_t worker, Visit visit)
 {
+    const uint32_t second = works_in_pairs(cut) ? worker % 2 : 0;
 #pragma unroll 1
-    for (uint32_t number = worker; number / cut.splits * cut.task_strips < cut.matrix.strips; number += cut.workers)
-        visit(task(cut, number));
+    for (uint32_t number = worker - second; number / cut.splits * cut.task_strips < cut.matrix.strips;
+         number += cut.workers)
+        visit(task(cut, number + second));
 }
 
-DEVICE void prepare_barriers(control &state, uint32_t groups)
+DEVICE void prepare_barriers(control &state, uint32_t groups, bool paired)
 {
     const uint32_t n = threadIdx.x;
     if (n < PRODUCT_MAX_GROUPS * MAX_WEIGHT_SLOTS) {
@@ -111,12 +124,16 @@ DEVICE void prepare_barriers(control &state, uint32_t groups)
     }
     if (n < PRODUCT_INPUT_SLOTS) {
         barrier_init(&state.inputs_full[n], 1);
-        barrier_init(&state.inputs_empty[n], groups * GROUP_WARPS);
+        barrier_init(&state.inputs_empty[n], (1 + paired) * groups * GROUP_WARPS);
     }
     if (n == 0)
         barrier_init(&state.scales_ready, (GROUP_WARPS - FINDS_SCALES) * 32);
     fence_shared_for_bulk();
     __syncthreads();
+    if (paired) {
+        cluster_arrive<true>();
+        cluster_wait();
+    }
 }
 
 // The stored tiles between two entries of an index.
@@ -196,6 +213,7 @@ DEVICE void feed_inputs(const product_arguments &job, const block_layout &block,
         return;
     const uint64_t policy = evict_normal_policy();
     const uint32_t bytes = (block.rows + PIECE_ROWS - 1) / PIECE_ROWS * PIECE_ROWS * STAGED_RUN_COLS * sizeof(uint16_t);
+    const uint32_t skipped = works_in_pairs(job.cut) ? block.worker % 2 * bytes / 2 : 0;
     ring_place place;
     wait_for_kernel_ahead();
     fence_global_for_bulk();
@@ -205,9 +223,15 @@ DEVICE void feed_inputs(const product_arguments &job, const block_layout &block,
             uint64_t *full = &block.state->inputs_full[place.slot];
             barrier_wait(&block.state->inputs_empty[place.slot], place.lap ^ 1);
             barrier_arrive_expecting(full, bytes);
-            bulk_copy(block.inputs + place.slot * slot_bytes,
-                      job.step.staged + (size_t{half} * job.input_rows + block.first_row) * STAGED_RUN_COLS, bytes,
-                      full, policy);
+            uint8_t *to = block.inputs + place.slot * slot_bytes + skipped;
+            const uint8_t *from =
+                reinterpret_cast<const uint8_t *>(job.step.staged +
+                                                  (size_t{half} * job.input_rows + block.first_row) * STAGED_RUN_COLS) +
+                skipped;
+            if (works_in_pairs(job.cut))
+                bulk_copy_to_pair(to, from, bytes / 2, full);
+            else
+                bulk_copy(to, from, bytes, full, policy);
             place.advance(PRODUCT_INPUT_SLOTS);
         }
     });
@@ -236,6 +260,7 @@ struct consumer {
     const product_arguments &job;
     const block_layout &block;
     const uint32_t warp;
+    uint32_t told_rank = NO_RANK; // the block that this lane tells when the warp is done with a slot of inputs
     ring_place weights;
     ring_place inputs;
     float sums[4 * PIECES];
@@ -243,6 +268,8 @@ struct consumer {
     DEVICE consumer(const product_arguments &arguments, const block_layout &layout, uint32_t number)
         : job(arguments), block(layout), warp(number)
     {
+        if (lane_index() <= works_in_pairs(job.cut))
+            told_rank = blockIdx.x % job.cut.cluster_blocks ^ lane_index();
     }
 
     DEVICE uint8_t *overlay() const
@@ -277,6 +304,12 @@ struct consumer {
         pin_registers(out);
     }
 
+    DEVICE void release_inputs(uint32_t slot) const
+    {
+        if (told_rank != NO_RANK)
+            barrier_arrive_in_block(&block.state->inputs_empty[slot], told_rank);
+    }
+
     DEVICE void multiply(tile_fragments &tile)
     {
         constexpr uint32_t MATRIX_BYTES = 128;
@@ -296,10 +329,10 @@ struct consumer {
             warpgroup_commit();
         }
         warpgroup_wait<1>();
-        warp_arrive(&block.state->inputs_empty[slots[0]]);
+        release_inputs(slots[0]);
         warpgroup_wait<0>();
         pin_registers(sums);
-        warp_arrive(&block.state->inputs_empty[slots[1]]);
+        release_inputs(slots[1]);
     }
 
     DEVICE float4 sums_of(uint32_t n) const
@@ -385,10 +418,6 @@ struct consumer {
             finish_share<true>(now, parked);
         else
             finish_share<false>(now, parked);
-        // A block's shared memory ends with it.
-        __syncwarp();
-        cluster_arrive<false>();
-        cluster_wait();
     }
 
     DEVICE void run_task(const task &now)
@@ -403,7 +432,7 @@ struct consumer {
             take_tile(at, tile);
             multiply(tile);
         }
-        if (job.cut.cluster_blocks > 1)
+        if (sums_in_cluster(job.cut))
             sum_in_cluster(now);
         else if (!now.has_strip(job.cut, warp))
             return;
@@ -422,6 +451,12 @@ struct consumer {
         wait_for_kernel_ahead();
         begin_span(job.spans);
         each_task(job.cut, block.worker, [&](const task &now) { run_task(now); });
+        // The rest of a cluster may still use this block's shared memory, which ends with it.
+        if (job.cut.cluster_blocks > 1) {
+            __syncwarp();
+            cluster_arrive<false>();
+            cluster_wait();
+        }
         end_span(job.spans);
     }
 };
@@ -435,20 +470,18 @@ static __global__ __launch_bounds__((MAX_GROUPS<ROWS> + 1) * GROUP_THREADS,
                                     1) void product([[maybe_unused]] const __grid_constant__ product_arguments job)
 {
 #if HAS_WGMMA
-    // What a consumer has once the feeders have given theirs up, or 0 if its even share will do.
-    constexpr uint32_t REGISTERS = MAX_GROUPS<ROWS> == 4 ? 0 : MAX_GROUPS<ROWS> == 3 ? 152 : 224;
+    // What a consumer has once the feeders have given theirs up.
+    constexpr uint32_t REGISTERS = MAX_GROUPS<ROWS> == 4 ? 104 : MAX_GROUPS<ROWS> == 3 ? 152 : 224;
     static_assert(ROWS <= MAX_TILE_ROWS && MAX_GROUPS<ROWS> <= PRODUCT_MAX_GROUPS);
     let_next_kernel_start();
     const block_layout block(job, ROWS);
-    prepare_barriers(*block.state, block.groups);
+    prepare_barriers(*block.state, block.groups, works_in_pairs(job.cut));
     const uint32_t warp = warp_index();
     if (warp < block.groups * GROUP_WARPS) {
-        if constexpr (REGISTERS != 0)
-            take_registers<REGISTERS>();
+        take_registers<REGISTERS>();
         consumer<ROWS>(job, block, warp).run();
     } else {
-        if constexpr (REGISTERS != 0)
-            give_up_registers<FEEDER_REGISTERS>();
+        give_up_registers<FEEDER_REGISTERS>();
         if (warp % GROUP_WARPS == FEEDS_WEIGHTS)
             feed_weights(job, block);
         else if (warp % GROUP_WARPS == FEEDS_INPUTS)

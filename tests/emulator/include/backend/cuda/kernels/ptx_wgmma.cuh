@@ -51,6 +51,17 @@ DEVICE T *in_cluster_block(T *mine, uint32_t rank)
     return static_cast<T *>(emulator::peer_address(mine, rank));
 }
 
+DEVICE void barrier_arrive_in_block(uint64_t *barrier, uint32_t rank)
+{
+    emulator::mbarrier_arrive_in_peer(barrier, rank);
+}
+
+DEVICE void bulk_copy_to_pair(void *to, const void *from, uint32_t bytes, uint64_t *barrier)
+{
+    for (uint32_t rank = 0; rank < 2; rank++)
+        emulator::start_copy_to_peer(to, from, bytes, barrier, rank);
+}
+
 template <bool PUBLISHES>
 DEVICE void cluster_arrive()
 {

@@ -30,6 +30,11 @@ product_card cut_survey(gpu *device)
     return card;
 }
 
+divisor make_divisor(size_t value)
+{
+    return (divisor){(uint32_t)value, (uint32_t)((1U << 31) / value + 1)};
+}
+
 uint32_t cut_row_tiles(product_cut cut, uint32_t rows)
 {
     return (uint32_t)divide_up(rows, product_kernel(cut.variant).tile_rows);
@@ -47,13 +52,12 @@ static size_t task_count(const device_matrix *matrix, product_cut cut)
 
 matrix_cut cut_matrix(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows)
 {
-    const size_t tasks = task_count(matrix, cut);
-    if (cut.clustered && cut.splits > 1)
-        return (matrix_cut){*matrix, cut.task_strips, cut.splits, (uint32_t)tasks, cut.splits};
     const uint32_t size = cut_cluster_blocks(cut);
-    const size_t most_clusters = max_size(card->clusters[size] / cut_row_tiles(cut, rows), 1);
-    return (matrix_cut){*matrix, cut.task_strips, cut.splits,
-                        size * (uint32_t)min_size(divide_up(tasks, size), most_clusters), size};
+    size_t clusters = divide_up(task_count(matrix, cut), size);
+    if (!cut.clustered || cut.splits == 1)
+        clusters = min_size(clusters, max_size(card->clusters[size] / cut_row_tiles(cut, rows), 1));
+    return (matrix_cut){*matrix, cut.task_strips, make_divisor(cut.splits), size * (uint32_t)clusters,
+                        make_divisor(size)};
 }
 
 static size_t partial_bytes(const device_matrix *matrix, product_cut cut, uint32_t rows)
@@ -88,9 +92,9 @@ static double stage_cycles(product_cut cut, uint32_t rows)
 static double cut_cycles(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows)
 {
     const matrix_cut shared = cut_matrix(card, matrix, cut, rows);
-    const size_t clusters = (size_t)shared.workers / shared.cluster_blocks * cut_row_tiles(cut, rows);
-    const size_t waves =
-        divide_up(task_count(matrix, cut), shared.workers) * divide_up(clusters, card->clusters[shared.cluster_blocks]);
+    const size_t clusters = (size_t)shared.workers / shared.cluster_blocks.value * cut_row_tiles(cut, rows);
+    const size_t waves = divide_up(task_count(matrix, cut), shared.workers) *
+                         divide_up(clusters, card->clusters[shared.cluster_blocks.value]);
     const double task = (double)divide_up(matrix->across, cut.splits) * stage_cycles(cut, rows) + TASK_CYCLES;
     const double work = (double)waves * task;
     const double stream = PACKED_TILE_BYTES * matrix->strips * matrix->across / card->facts->bytes_per_clock;

@@ -25,6 +25,8 @@ typedef struct {
  * packed and raw weights sum in one order. */
 size_t cut_rank(const product_card *card, const device_matrix *matrix, uint32_t rows, product_cut *out, size_t most);
 
+divisor make_divisor(size_t value);
+
 uint32_t cut_row_tiles(product_cut cut, uint32_t rows);
 matrix_cut cut_matrix(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows);
 

@@ -11,15 +11,22 @@
 DEVICE void find_scales(const linear_phase &step, uint32_t first_row, uint32_t rows, uint32_t warp, uint32_t warps,
                         float *scales)
 {
+    constexpr uint32_t TOGETHER = 8; // loads in flight
     const uint32_t quads = step.input_stride / 64;
     for (uint32_t first = warp * PIECE_ROWS; first < rows; first += warps * PIECE_ROWS) {
         const uint32_t n = min(first + lane_index() / 4, rows - 1);
         const float4 *squares = reinterpret_cast<const float4 *>(step.squares) + size_t{first_row + n} * quads;
         float sum = 0;
-#pragma unroll 8
-        for (uint32_t at = lane_index() % 4; at < quads; at += 4) {
-            const float4 four = squares[at];
-            sum += (four.x + four.y) + (four.z + four.w);
+#pragma unroll 1
+        for (uint32_t at = 0; at < quads; at += 4 * TOGETHER) {
+            float4 fours[TOGETHER] = {};
+#pragma unroll
+            for (uint32_t m = 0; m < TOGETHER; m++)
+                if (at + 4 * m + lane_index() % 4 < quads)
+                    fours[m] = squares[at + 4 * m + lane_index() % 4];
+#pragma unroll
+            for (const float4 &four : fours)
+                sum += (four.x + four.y) + (four.z + four.w);
         }
         sum = lanes_sum<1, 4>(sum);
         if (lane_index() % 4 == 0 && first + lane_index() / 4 < rows)

@@ -30,16 +30,22 @@ typedef struct {
     uint32_t lane_count;
 } span_row;
 
+/* A kernel's first copy waits for its first divisions, and each takes a GPU some forty instructions. */
+typedef struct {
+    uint32_t value;
+    uint32_t reciprocal; /* 2^31 / value + 1, which is exact for a dividend below 2^31 / value */
+} divisor;
+
 /* A matrix cut into tasks: `task_strips` strips, over one of `splits` runs of their tiles. */
 typedef struct {
     device_matrix matrix;
     uint32_t task_strips;
-    uint32_t splits;
+    divisor splits;
     uint32_t workers; /* worker w has tasks w, w + workers, and so on */
 
     /* With splits, a cluster of that many sums them itself, and each worker has one task. Without, a cluster is a pair
      * of workers that go through their tasks in step, and share each copy of the inputs. */
-    uint32_t cluster_blocks;
+    divisor cluster_blocks;
 } matrix_cut;
 
 /* A worker is one block for each tile of the batch's rows. */
@@ -51,7 +57,7 @@ typedef struct {
     uint32_t next_tiles;
     uint32_t rows;
     uint32_t input_rows; /* the input's staged_rows */
-    uint32_t row_tiles;
+    divisor row_tiles;
     uint32_t weight_slots;
     float *partials; /* for the finish kernel, the results: [split][strip][rows / PIECE_ROWS] pieces */
     float *scales;   /* for that too, each row's norm scale */

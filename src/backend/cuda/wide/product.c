@@ -41,7 +41,7 @@ void product_queue(const product_card *card, const linear_job *job, const produc
         .cut = cut_matrix(card, &job->step.matrix, cut, job->rows),
         .rows = job->rows,
         .input_rows = job->input_rows,
-        .row_tiles = cut_row_tiles(cut, job->rows),
+        .row_tiles = make_divisor(cut_row_tiles(cut, job->rows)),
         .partials = (float *)job->scratch,
         .scales = job->scales,
         .spans = job->spans,
@@ -51,11 +51,11 @@ void product_queue(const product_card *card, const linear_job *job, const produc
     gpu_run(device, &(gpu_launch){
                         .kernel = product_kernel(cut.variant).kernel,
                         .argument = &arguments,
-                        .blocks = arguments.cut.workers * arguments.row_tiles,
+                        .blocks = arguments.cut.workers * arguments.row_tiles.value,
                         .threads = ((uint32_t)divide_up(cut.task_strips, GROUP_WARPS) + 1) * GROUP_THREADS,
                         .shared_bytes = shared_bytes,
                         .overlaps = true,
-                        .cluster_blocks = arguments.cut.cluster_blocks,
+                        .cluster_blocks = arguments.cut.cluster_blocks.value,
                     });
     if (cut.splits > 1 && !cut.clustered)
         queue_finish(device, job, arguments.partials, 0, job->step.matrix.strips, cut.splits);

@@ -34,19 +34,29 @@ struct control {
 };
 static_assert(sizeof(control) <= PRODUCT_CONTROL_BYTES);
 
+DEVICE uint32_t operator/(uint32_t dividend, divisor by)
+{
+    return static_cast<uint32_t>(uint64_t{dividend} * by.reciprocal >> 31);
+}
+
+DEVICE uint32_t operator%(uint32_t dividend, divisor by)
+{
+    return dividend - dividend / by * by.value;
+}
+
 DEVICE bool works_in_pairs(const matrix_cut &cut)
 {
-    return cut.cluster_blocks > cut.splits;
+    return cut.cluster_blocks.value > cut.splits.value;
 }
 
 DEVICE bool sums_in_cluster(const matrix_cut &cut)
 {
-    return cut.cluster_blocks > 1 && cut.splits > 1;
+    return cut.cluster_blocks.value > 1 && cut.splits.value > 1;
 }
 
 DEVICE bool leaves_partials(const matrix_cut &cut)
 {
-    return cut.splits > cut.cluster_blocks;
+    return cut.splits.value > cut.cluster_blocks.value;
 }
 
 // Shared memory holds the control block, each consumer warp's overlay, the ring of tiles and the ring of inputs.
@@ -72,7 +82,7 @@ struct block_layout {
     {
         const uint32_t cluster = blockIdx.x / job.cut.cluster_blocks;
         const uint32_t rank = blockIdx.x % job.cut.cluster_blocks;
-        worker = cluster / job.row_tiles * job.cut.cluster_blocks + rank;
+        worker = cluster / job.row_tiles * job.cut.cluster_blocks.value + rank;
         first_row = cluster % job.row_tiles * tile_rows;
         rows = min(job.rows - first_row, tile_rows);
         const uint32_t share = ((rows - 1) / PIECE_ROWS / job.cut.cluster_blocks + 1) * PIECE_ROWS;
@@ -186,7 +196,7 @@ DEVICE void send_tiles(const product_arguments &job, const block_layout &block, 
 // Weights never change, so this does not wait for the kernel ahead.
 DEVICE void feed_weights(const product_arguments &job, const block_layout &block)
 {
-    const uint64_t policy = job.row_tiles == 1 ? evict_first_policy() : evict_normal_policy();
+    const uint64_t policy = job.row_tiles.value == 1 ? evict_first_policy() : evict_normal_policy();
     ring_place place;
     each_task(job.cut, block.worker, [&](const task &now) {
         const uint32_t *index = now.index(job.cut, lane_index());
@@ -215,9 +225,9 @@ DEVICE void feed_inputs(const product_arguments &job, const block_layout &block,
     const uint32_t bytes = (block.rows + PIECE_ROWS - 1) / PIECE_ROWS * PIECE_ROWS * STAGED_RUN_COLS * sizeof(uint16_t);
     const uint32_t skipped = works_in_pairs(job.cut) ? block.worker % 2 * bytes / 2 : 0;
     ring_place place;
-    wait_for_kernel_ahead();
-    fence_global_for_bulk();
     each_task(job.cut, block.worker, [&](const task &now) {
+        wait_for_kernel_ahead();
+        fence_global_for_bulk();
 #pragma unroll 1
         for (uint32_t half = 2 * now.first_tile; half < 2 * now.end_tile; half++) {
             uint64_t *full = &block.state->inputs_full[place.slot];
@@ -335,6 +345,14 @@ struct consumer {
         release_inputs(slots[1]);
     }
 
+    // Pinned, so that what is worked out from it for the results does not hold registers during the products.
+    DEVICE uint32_t first_row() const
+    {
+        uint32_t row = block.first_row;
+        pin_register(row);
+        return row;
+    }
+
     DEVICE float4 sums_of(uint32_t n) const
     {
         return make_float4(sums[4 * n], sums[4 * n + 1], sums[4 * n + 2], sums[4 * n + 3]);
@@ -355,7 +373,7 @@ struct consumer {
     DEVICE void write_results(const task &now) const
     {
         constexpr uint32_t BATCH = ROWS > 128 ? 8 : 4; // pieces whose residuals are loaded together
-        const strip_finisher<GATED> out(job.step, job.output, now.first_strip + warp, block.first_row, job.rows);
+        const strip_finisher<GATED> out(job.step, job.output, now.first_strip + warp, first_row(), job.rows);
         const float *scales = job.step.squares ? block.state->scales : nullptr;
         if (scales)
             barrier_wait(&block.state->scales_ready, 0);
@@ -376,7 +394,7 @@ struct consumer {
     DEVICE void finish_share(const task &now, const float4 *parked) const
     {
         constexpr uint32_t BATCH = ROWS > 64 ? 4 : 2;
-        const strip_finisher<GATED> out(job.step, job.output, now.first_strip + warp, block.first_row + block.own_first,
+        const strip_finisher<GATED> out(job.step, job.output, now.first_strip + warp, first_row() + block.own_first,
                                         block.first_row + block.own_end);
         const float *scales = job.step.squares ? block.state->scales : nullptr;
         piece old[BATCH];
@@ -389,7 +407,7 @@ struct consumer {
             const uint32_t row = block.own_first + further;
             piece all[BATCH];
             const auto find = [&](uint32_t split) { return in_cluster_block(parked + row / PIECE_ROWS * 32, split); };
-            sum_splits(job.cut.splits, (block.own_end - row + PIECE_ROWS - 1) / PIECE_ROWS, find, all);
+            sum_splits(job.cut.splits.value, (block.own_end - row + PIECE_ROWS - 1) / PIECE_ROWS, find, all);
 #pragma unroll
             for (uint32_t n = 0; n < BATCH; n++) {
                 const uint32_t at = further + n * PIECE_ROWS;
@@ -432,6 +450,7 @@ struct consumer {
             take_tile(at, tile);
             multiply(tile);
         }
+        wait_for_kernel_ahead();
         if (sums_in_cluster(job.cut))
             sum_in_cluster(now);
         else if (!now.has_strip(job.cut, warp))
@@ -448,11 +467,12 @@ struct consumer {
     {
         if (warp < job.cut.task_strips)
             clear_overlay(overlay());
-        wait_for_kernel_ahead();
+        if (job.spans.lanes)
+            wait_for_kernel_ahead();
         begin_span(job.spans);
         each_task(job.cut, block.worker, [&](const task &now) { run_task(now); });
         // The rest of a cluster may still use this block's shared memory, which ends with it.
-        if (job.cut.cluster_blocks > 1) {
+        if (job.cut.cluster_blocks.value > 1) {
             __syncwarp();
             cluster_arrive<false>();
             cluster_wait();
@@ -470,18 +490,20 @@ static __global__ __launch_bounds__((MAX_GROUPS<ROWS> + 1) * GROUP_THREADS,
                                     1) void product([[maybe_unused]] const __grid_constant__ product_arguments job)
 {
 #if HAS_WGMMA
-    // What a consumer has once the feeders have given theirs up.
-    constexpr uint32_t REGISTERS = MAX_GROUPS<ROWS> == 4 ? 104 : MAX_GROUPS<ROWS> == 3 ? 152 : 224;
+    // What a consumer has once the feeders have given theirs up, or 0 if its even share will do.
+    constexpr uint32_t REGISTERS = MAX_GROUPS<ROWS> > 2 ? 0 : 224;
     static_assert(ROWS <= MAX_TILE_ROWS && MAX_GROUPS<ROWS> <= PRODUCT_MAX_GROUPS);
     let_next_kernel_start();
     const block_layout block(job, ROWS);
     prepare_barriers(*block.state, block.groups, works_in_pairs(job.cut));
     const uint32_t warp = warp_index();
     if (warp < block.groups * GROUP_WARPS) {
-        take_registers<REGISTERS>();
+        if constexpr (REGISTERS != 0)
+            take_registers<REGISTERS>();
         consumer<ROWS>(job, block, warp).run();
     } else {
-        give_up_registers<FEEDER_REGISTERS>();
+        if constexpr (REGISTERS != 0)
+            give_up_registers<FEEDER_REGISTERS>();
         if (warp % GROUP_WARPS == FEEDS_WEIGHTS)
             feed_weights(job, block);
         else if (warp % GROUP_WARPS == FEEDS_INPUTS)

@@ -86,7 +86,7 @@ static void add_classes(const wide_tuning *tuning, matrix_shape *shape, uint32_t
                                      .rows = (uint32_t)min_size(CLASS_ROWS[i], most_rows),
                                      .uses_cublas = strategy == PRODUCTS_CUBLAS,
                                      .ring_depth = 2,
-                                     .prefetch_mib = 4};
+                                     .prefetch_mib = 2};
         add_class(tuning, strategy, knobs, settings);
     }
 }

@@ -34,6 +34,9 @@ $(BUILD)/%.cu.o: %.cu
 	$(NVCC) $(NVCC_FLAGS) $(NVCCFLAGS) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
 endif
 
+# This is plain C, so its test links it even where the library has no CUDA.
+$(BUILD)/tests/backend/cuda/test_units: $(BUILD)/$(CUDA_DIR)/units.o
+
 # This benchmark links cuBLAS, as its peer.
 ifeq ($(and $(NVCC),$(wildcard $(CUDA_ROOT)/include/cublas_v2.h)),)
 BENCH_PROGRAMS := $(filter-out %/gpu_products,$(BENCH_PROGRAMS))

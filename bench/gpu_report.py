@@ -216,9 +216,9 @@ def traffic(results: Results) -> Section:
     yield f"HBM traffic of one launch of the loop at batch 1, by ncu: {workload(row)}."
     yield {
         "weights and KV, MB a step": cell(WHOLE, number(row, "step_bytes") / 1e6),
-        "reads": cell("{:.2%}", reads),
+        "reads": cell(SHARE, reads),
         "off by": cell(SHARE, abs(reads - 1), at_most=0.03),
-        "writes": cell("{:.2%}", writes, at_most=0.01),
+        "writes": cell(SHARE, writes, at_most=0.01),
     }
 
 
@@ -260,8 +260,10 @@ def conditions(results: Results, names: Sequence[str]) -> str:
 
 
 def table(rows: Sequence[dict[str, object]]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)] if rows else []
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    if not rows:
+        return ""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *([str(value) for value in row.values()] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def render(results: Results, sections: Sequence[str]) -> str:

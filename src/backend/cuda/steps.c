@@ -9,7 +9,6 @@
 
 enum {
     KIB = 1024,
-    MAX_GROUPS = STEPS_MAX_ROWS / GROUP_ROWS,
     BATCH_CLASSES = 3,
     SMALL_SHARED_BYTES = 128 * KIB, /* below this a ring is too short for bundles of four */
 };
@@ -32,6 +31,10 @@ struct steps {
     uint32_t bundle_tiles;
     ring_settings rings[BATCH_CLASSES];
     schedule copies;
+    uint32_t relays; /* a knob, so 0 or 1 */
+    uint64_t *relay; /* NULL if the plan cannot use it */
+    uint32_t relay_slot_words;
+    uint32_t next_tag;
 };
 
 static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
@@ -42,13 +45,13 @@ static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
         const char *name;
         knob_binding binding;
     } all[] = {
-        {"in_flight_kib", {.setting = &ring->in_flight_kib, 8, {24, 30, 36, 42, 48, 60, 72, 256}}},
+        {"in_flight_kib", {.setting = &ring->in_flight_kib, 8, {24, 36, 48, 60, 72, 84, 96, 256}}},
         {"shared_kib", {.setting = &ring->shared_kib, most_kib > 195 ? 4 : 0, {131, 163, 195, most_kib}}},
         {"prefetch_kib", {.setting = &ring->prefetch_kib, runner->bulk ? 5 : 0, {0, 48, 96, 144, 192}}},
-        {"prefetch_percent", {.setting = &ring->prefetch_percent, runner->bulk ? 5 : 0, {60, 80, 95, 110, 140}}},
+        {"prefetch_percent", {.setting = &ring->prefetch_percent, runner->bulk ? 5 : 0, {80, 88, 95, 105, 120}}},
     };
     /* The driver adds 1 KiB, and takes the next step of 132, 164, 196 or 228 from the L1 cache. */
-    *ring = (ring_settings){(uint32_t)min_size(most_kib, 195), 48, runner->bulk ? 96 : 0, 95};
+    *ring = (ring_settings){most_kib, 48, runner->bulk ? 96 : 0, 95};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         char name[sizeof knobs->knobs->name];
         (void)snprintf(name, sizeof name, "rows=%u loop %s", CLASS_ROWS[class], all[i].name);
@@ -74,6 +77,47 @@ static void add_knobs(steps *runner, knob_table *knobs)
         add_ring_knobs(runner, knobs, class);
 }
 
+/* Whether each step reads the one before it, and adds only to what the same threads wrote or a barrier covers. */
+static bool is_chain(const plan *source)
+{
+    for (const plan_step *step = source->steps + 1; step < source->steps + source->step_count; step++) {
+        const plan_step *before = step[-1].kind == STEP_ROPE_KV ? step - 2 : step - 1;
+        if (step->input != before->output)
+            return false;
+        if (step->kind == STEP_ATTEND && (before->kind != STEP_LINEAR || before->linear.finish != LINEAR_STORE))
+            return false;
+        if (step->kind == STEP_LINEAR && step->linear.finish == LINEAR_ADD && step->output != source->steps->output)
+            return false;
+        if (step->output == source->steps->output && step->kind != STEP_ROPE_KV &&
+            (step->kind != STEP_LINEAR || step->linear.finish != LINEAR_ADD))
+            return false;
+    }
+    return true;
+}
+
+/* A LINEAR's relayed input in shared memory, after its sums: BF16 values and a square for each 16, in whole chunks. */
+static size_t relay_scratch_bytes(const steps *runner)
+{
+    const size_t words = runner->relay_slot_words / 2 + round_up(runner->relay_slot_words / 16, RELAY_CHUNK_WORDS);
+    return ((size_t)CONSUMER_WARPS * PASS_SUMS_STRIDE + words) * sizeof(uint32_t);
+}
+
+static furl_status open_relay(steps *runner, knob_table *knobs, furl_error *error)
+{
+    const program *code = runner->code;
+    for (size_t id = 0; id < code->buffer_count; id++)
+        if ((plan_id)id != code->logits_buffer)
+            runner->relay_slot_words = (uint32_t)max_size(runner->relay_slot_words, code->buffers[id].stride);
+    if (!is_chain(runner->model->plan) || relay_scratch_bytes(runner) > gpu_describe(code->device)->shared_bytes / 3)
+        return FURL_OK;
+    static const char *const labels[] = {"barriers", "relay"};
+    runner->relays = 1;
+    runner->next_tag = 1;
+    knobs_add(knobs, "rows=1 loop handover", 1, false, (knob_binding){.setting = &runner->relays, 2, {0, 1}, labels});
+    return gpu_allocate(code->device, sizeof *runner->relay * RELAY_SLOTS * runner->relay_slot_words, "activations",
+                        &runner->relay, error);
+}
+
 furl_status steps_open(const device_model *model, const program *code, bool bulk, knob_table *knobs, steps **out,
                        furl_error *error)
 {
@@ -83,13 +127,16 @@ furl_status steps_open(const device_model *model, const program *code, bool bulk
         return fail_memory(error, "the step kernel's settings");
     *runner = (steps){.model = model, .code = code, .bulk = bulk};
     add_knobs(runner, knobs);
-    return steps_refresh(runner, error);
+    furl_status status = open_relay(runner, knobs, error);
+    return status == FURL_OK ? steps_refresh(runner, error) : status;
 }
 
 void steps_close(steps *runner)
 {
-    if (runner)
-        schedule_free(&runner->copies, runner->model->device);
+    if (!runner)
+        return;
+    schedule_free(&runner->copies, runner->model->device);
+    gpu_free(runner->model->device, runner->relay);
     free(runner);
 }
 
@@ -110,12 +157,13 @@ size_t steps_schedule_bytes(const steps *runner)
     return runner->copies.bytes;
 }
 
-static size_t scratch_bytes(const step_arguments *args)
+static size_t scratch_bytes(const steps *runner, const step_arguments *args)
 {
     const size_t linear_floats = args->parts & 1U << PART_LINEAR ? args->work.row_count * PASS_SUMS_STRIDE : 0;
     const size_t attention_floats = (size_t)args->work.unit_heads * (args->kv.padded_dim + PARTIAL_PADDING);
     const size_t bytes = CONSUMER_WARPS * max_size(linear_floats, attention_floats) * sizeof(float);
-    return round_up(max_size(bytes, SELECT_BINS * sizeof(uint64_t)), RING_ALIGNMENT);
+    return round_up(max_size(bytes, args->relay ? relay_scratch_bytes(runner) : SELECT_BINS * sizeof(uint64_t)),
+                    RING_ALIGNMENT);
 }
 
 static void lay_out_ring(const steps *runner, step_arguments *args)
@@ -126,7 +174,7 @@ static void lay_out_ring(const steps *runner, step_arguments *args)
     const ring_settings *ring = &runner->rings[class];
     const bool decodes = runner->model->packed && args->parts & (1U << PART_LINEAR | 1U << PART_EMBED);
     const bool streams = args->parts & (1U << PART_LINEAR | 1U << PART_ATTEND);
-    args->overlays_at = (uint32_t)(STEP_STATE_BYTES + scratch_bytes(args));
+    args->overlays_at = (uint32_t)(STEP_STATE_BYTES + scratch_bytes(runner, args));
     args->ring_at = args->overlays_at + (decodes ? CONSUMER_WARPS * TILE_WEIGHTS : 0);
     args->ring_bytes = streams ? ring->shared_kib * KIB - args->ring_at : 0;
 
@@ -148,7 +196,8 @@ static gpu_launch prepare(const steps *runner, const program *code, step_argumen
     args->schedule_at = runner->copies.starts;
     lay_out_ring(runner, args);
     const bool two_groups = args->parts & 1U << PART_LINEAR && args->work.row_count > GROUP_ROWS;
-    return (gpu_launch){.kernel = step_kernel(two_groups ? MAX_GROUPS : 1, runner->bulk),
+    const step_variant variant = two_groups ? STEP_TWO_GROUPS : STEP_ONE_GROUP;
+    return (gpu_launch){.kernel = step_kernel(args->relay ? STEP_RELAYED_ROW : variant, runner->bulk),
                         .argument = args,
                         .blocks = runner->copies.blocks,
                         .threads = STEP_THREADS,
@@ -163,6 +212,12 @@ bool steps_run_loop(steps *runner, const program *code, const device_work *work,
                            .end_phase = work->pick_count > 0 ? code->phase_count : code->head_phase,
                            .parts = work->parts,
                            .loops = true};
+    if (runner->relays && work->row_count == 1) {
+        args.relay = runner->relay;
+        args.relay_slot_words = runner->relay_slot_words;
+        args.first_tag = runner->next_tag;
+        runner->next_tag += MAX_ROUNDS * code->phase_count;
+    }
     const gpu_launch launch = prepare(runner, code, &args);
     return gpu_run_together(code->device, &launch);
 }

@@ -7,7 +7,7 @@
 #include "backend/cuda/steps.h"
 #include "base/checked.h"
 
-enum { ALIGNMENT = 16, FIRST_BLOCK_BYTES = 256 << 10, DEFAULT_LEAST_TILES = 4 };
+enum { ALIGNMENT = 16, FIRST_BLOCK_BYTES = 256 << 10, DEFAULT_LEAST_TILES = 8 };
 
 static const char BATCH[] = "the batch";
 

@@ -7,7 +7,7 @@
 
 #include "backend/cuda/kernels/block.cuh"
 #include "backend/cuda/kernels/head.cuh"
-#include "backend/cuda/kernels/output.cuh"
+#include "backend/cuda/kernels/relay.cuh"
 
 // For a batch in which some rows attend to others.
 DEVICE void store_kv_part(const consumer &self)
@@ -172,6 +172,7 @@ struct merged_quad {
     }
 };
 
+template <bool RELAYS>
 class attend_unit
 {
     consumer &self;
@@ -193,13 +194,16 @@ class attend_unit
             const bool stores = !is_query && unit.stores_kv;
             const uint32_t page = stores ? unit.pages[position / KV_PAGE_TOKENS] : 0;
             uint16_t *shared = is_query ? block().queries[job] : block().fresh_kv[kind];
-            prepare_head(kv, step, kind, is_query ? unit.first_head + job : unit.kv_head, unit.row, position,
-                         [&](uint32_t dim, uint16_t value) {
-                             shared[dim] = value;
-                             if (stores)
-                                 kv_head_at(kv, step, page,
-                                            unit.kv_head)[kv_place(kv, kind, position % KV_PAGE_TOKENS, dim)] = value;
-                         });
+            const uint32_t head = is_query ? unit.first_head + job : unit.kv_head;
+            auto write = [&](uint32_t dim, uint16_t value) {
+                shared[dim] = value;
+                if (stores)
+                    kv_head_at(kv, step, page, head)[kv_place(kv, kind, position % KV_PAGE_TOKENS, dim)] = value;
+            };
+            if (RELAYS)
+                prepare_head_from(relayed_head{relay_slot(self.args, 1)}, kv, step, kind, head, position, write);
+            else
+                prepare_head(kv, step, kind, head, unit.row, position, write);
         }
     }
 
@@ -233,7 +237,7 @@ class attend_unit
     // Merges `count` partial results into the step's output, or else into one more partial result.
     DEVICE void merge(const float *partials, uint32_t count, float *into) const
     {
-        const phase_output &out = block().now.output;
+        const results<RELAYS> out(self.args);
         const uint32_t quads = kv.padded_dim / 4;
         for (uint32_t task = threadIdx.x; task < unit.head_count * quads; task += CONSUMER_THREADS) {
             const uint32_t head = task / quads;
@@ -250,9 +254,9 @@ class attend_unit
             const float2 scale = make_float2(1, 1);
             const float share = 1 / all.total;
             if (dim < kv.head_dim)
-                write_pair(out, unit.row, col, make_float2(all.sums.x * share, all.sums.y * share), scale);
+                out.pair(unit.row, col, make_float2(all.sums.x * share, all.sums.y * share), scale);
             if (dim + 2 < kv.head_dim)
-                write_pair(out, unit.row, col + 2, make_float2(all.sums.z * share, all.sums.w * share), scale);
+                out.pair(unit.row, col + 2, make_float2(all.sums.z * share, all.sums.w * share), scale);
         }
     }
 
@@ -260,13 +264,10 @@ class attend_unit
     DEVICE bool finished_last() const
     {
         consumers_meet();
-        if (threadIdx.x == 0) {
-            uint32_t *arrivals = self.args.work.partial_arrivals + unit.first_partial;
-            const bool last = fetch_add_acquire_release(arrivals, 1) + 1 == unit.split_count;
-            if (last)
-                *arrivals = 0;
-            block().merges_splits = last;
-        }
+        const uint32_t last = unit.split_count - 1U;
+        if (threadIdx.x == 0)
+            block().merges_splits =
+                count_acquire_release(self.args.work.partial_arrivals + unit.first_partial, last) == last;
         consumers_meet();
         return block().merges_splits;
     }
@@ -290,11 +291,12 @@ class attend_unit
     }
 };
 
+template <bool RELAYS>
 DEVICE void attend_part(consumer &self)
 {
     const uint32_t first = block().unit_begin;
     for (uint32_t index = first; index < block().unit_end; index += gridDim.x)
-        attend_unit(self, index == first ? block().first_unit : self.args.work.units[index]).run();
+        attend_unit<RELAYS>(self, index == first ? block().first_unit : self.args.work.units[index]).run();
 }
 
 #endif

@@ -3,13 +3,15 @@
 #define FURL_BACKEND_CUDA_KERNELS_EMBED_CUH
 
 #include "backend/cuda/kernels/block.cuh"
-#include "backend/cuda/kernels/output.cuh"
+#include "backend/cuda/kernels/relay.cuh"
 #include "backend/cuda/kernels/tile.cuh"
 
+template <bool RELAYS>
 DEVICE void embed_tile(const consumer &self, uint32_t row, uint32_t across_index)
 {
     const device_matrix &matrix = block().now.embed;
     const phase_output &out = block().now.output;
+    const results<RELAYS> sink(self.args);
     const uint32_t token = static_cast<uint32_t>(self.args.work.rows[row].token);
     const uint32_t first_col = across_index * TILE_COLS;
     const bool has_row = lane_index() / 4 == token % TILE_ROWS / 2;
@@ -29,23 +31,24 @@ DEVICE void embed_tile(const consumer &self, uint32_t row, uint32_t across_index
         const float2 values =
             make_float2(col < out.width ? low_bf16(pair) : 0, col + 1 < out.width ? high_bf16(pair) : 0);
         if (has_row)
-            write_pair(out, row, col, values, gains[n]);
+            sink.pair(row, col, values, gains[n]);
         squares += sum_of_squares(values);
         if (n % 4 == 3) {
             squares = lanes_sum<1, 2>(squares);
             if (has_row && out.gains && lane_index() % 2 == 0)
-                write_squares(out, row, col, squares);
+                sink.squares(row, col, squares);
             squares = 0;
         }
     }
 }
 
+template <bool RELAYS>
 DEVICE void embed_part(const consumer &self)
 {
     const uint32_t across = block().now.embed.across;
     const uint32_t tasks = self.args.work.row_count * across;
     for (uint32_t task = self.warp * gridDim.x + blockIdx.x; task < tasks; task += CONSUMER_WARPS * gridDim.x)
-        embed_tile(self, task / across, task % across);
+        embed_tile<RELAYS>(self, task / across, task % across);
 }
 
 #endif

@@ -41,15 +41,29 @@ DEVICE float2 turn_pair(float2 pair, float angle)
     return make_float2(pair.x * cosine - pair.y * sine, pair.y * cosine + pair.x * sine);
 }
 
+// A row of queries, keys and values that is already in memory.
+struct stored_head {
+    const float *row;
+
+    template <uint32_t LANE_PAIRS>
+    DEVICE void load(float2 (&pairs)[LANE_PAIRS], uint32_t first, uint32_t half) const
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < LANE_PAIRS; n++) {
+            const uint32_t dim = n * 32 + lane_index();
+            pairs[n] = dim < half ? make_float2(row[first + dim], row[first + half + dim]) : make_float2(0, 0);
+        }
+    }
+};
+
 // Norms and turns one head of a row, and calls write(dimension, BF16 value) for each padded dimension.
-template <class Write>
-DEVICE void prepare_head(const kv_layout &kv, const attention_phase &step, head_kind kind, uint32_t head, uint32_t row,
-                         uint32_t position, Write write)
+template <class Source, class Write>
+DEVICE void prepare_head_from(const Source &source, const kv_layout &kv, const attention_phase &step, head_kind kind,
+                              uint32_t head, uint32_t position, Write write)
 {
     constexpr uint32_t LANE_PAIRS = PLAN_MAX_HEAD_DIM / 64;
     const uint32_t half = kv.head_dim / 2;
     const uint32_t heads_before = kind == HEAD_QUERY ? head : step.query_heads + kind * kv.kv_heads + head;
-    const float *source = step.qkv + static_cast<size_t>(row) * step.qkv_stride + heads_before * kv.head_dim;
     const float *gains = kind == HEAD_QUERY ? step.query_gains : kind == HEAD_KEY ? step.key_gains : nullptr;
 
     float2 pairs[LANE_PAIRS];
@@ -58,10 +72,10 @@ DEVICE void prepare_head(const kv_layout &kv, const attention_phase &step, head_
 #pragma unroll
     for (uint32_t n = 0; n < LANE_PAIRS; n++) {
         const uint32_t dim = n * 32 + lane_index();
-        pairs[n] = dim < half ? make_float2(source[dim], source[half + dim]) : make_float2(0, 0);
         pair_gains[n] = dim < half && gains ? make_float2(gains[dim], gains[half + dim]) : make_float2(1, 1);
         frequencies[n] = dim < half ? step.frequencies[dim] : 0;
     }
+    source.load(pairs, heads_before * kv.head_dim, half);
     float scale = 1;
     if (gains) {
         float squares = 0;
@@ -84,6 +98,14 @@ DEVICE void prepare_head(const kv_layout &kv, const attention_phase &step, head_
     }
     for (uint32_t dim = kv.head_dim + lane_index(); dim < kv.padded_dim; dim += 32)
         write(dim, uint16_t{0});
+}
+
+template <class Write>
+DEVICE void prepare_head(const kv_layout &kv, const attention_phase &step, head_kind kind, uint32_t head, uint32_t row,
+                         uint32_t position, Write write)
+{
+    prepare_head_from(stored_head{step.qkv + static_cast<size_t>(row) * step.qkv_stride}, kv, step, kind, head,
+                      position, write);
 }
 
 #endif

@@ -4,7 +4,7 @@
 #define FURL_BACKEND_CUDA_KERNELS_LINEAR_CUH
 
 #include "backend/cuda/kernels/block.cuh"
-#include "backend/cuda/kernels/output.cuh"
+#include "backend/cuda/kernels/relay.cuh"
 #include "backend/cuda/kernels/tile.cuh"
 
 // The B operands of one column of tiles. They come straight from L2, one column ahead of their use.
@@ -44,7 +44,7 @@ DEVICE stored_tile tile_of_bundle(const ring_item &item, uint32_t nth, bool whol
             ((end >> INDEX_MODE_BITS) - start) * GPU_TILE_UNIT_BYTES, end & INDEX_MODE_MASK, whole};
 }
 
-template <uint32_t GROUPS>
+template <uint32_t GROUPS, bool RELAYS>
 class linear_part
 {
     // After a pass, warp w finishes rows w and w + 8 of the batch, and each lane two neighbouring outputs.
@@ -54,7 +54,7 @@ class linear_part
     consumer &self;
     const linear_phase &step = block().now.linear;
     const phase_output &out = block().now.output;
-    const uint32_t rows = step.picked_only ? self.args.work.pick_count : self.args.work.row_count;
+    const uint32_t rows = RELAYS ? 1 : step.picked_only ? self.args.work.pick_count : self.args.work.row_count;
     const uint32_t cols = step.matrix.cols;
     const uint32_t across = step.matrix.across;
     const uint16_t *inputs[GROUPS];
@@ -89,7 +89,14 @@ class linear_part
             const uint32_t across_index = first + self.warp;
             const bool whole = tile_is_whole(cols, across_index);
             activations<GROUPS> x = ahead;
-            if (across_index < across) {
+            if (RELAYS && across_index < across) {
+                // Every column of the product gets the one row.
+                const uint4 *gathered =
+                    reinterpret_cast<const uint4 *>(gathered_input() + across_index * TILE_COLS / 2);
+#pragma unroll
+                for (uint32_t n = 0; n < TILE_STEPS / 2; n++)
+                    x.columns[0][n] = gathered[n * 4 + lane_index() % 4];
+            } else if (across_index < across) {
                 const uint32_t next = across_index + CONSUMER_WARPS;
                 x.template load<false>(inputs, across_index);
                 ahead.template load<true>(inputs, next < across ? next : self.warp);
@@ -164,7 +171,7 @@ class linear_part
         if (GROUPS == 1)
             load_operands();
 #pragma unroll 1
-        for (uint32_t row = self.warp; is_first && row < rows; row += CONSUMER_WARPS) {
+        for (uint32_t row = self.warp; !RELAYS && is_first && row < rows; row += CONSUMER_WARPS) {
             const float scale = norm_scale(step, input_row(row));
             if (lane_index() == 0)
                 block().norm_scales[row] = scale;
@@ -187,15 +194,19 @@ class linear_part
             if (row >= rows)
                 break;
             float2 y = total(row);
-            const float scale = block().norm_scales[row];
+            const float scale =
+                RELAYS ? norm_scale_from(step, gathered_input() + step.input_stride / 2) : block().norm_scales[row];
             y = make_float2(fmaf(y.x, scale, bias.x) + before[n].x, fmaf(y.y, scale, bias.y) + before[n].y);
             const float squares = lanes_sum<1, TILE_ROWS / 2>(sum_of_squares(y));
-            if (in_pass && step.finish == LINEAR_GATE_SILU)
-                write_one(out, row, col / 2, gate_silu(y));
+            const results<RELAYS> sink(self.args);
+            if (step.finish == LINEAR_GATE_SILU)
+                sink.one(in_pass, row, col / 2, gate_silu(y));
+            else if (RELAYS && in_pass && !out.staged && !step.picked_only)
+                sink.floats(col, y);
             else if (in_pass)
-                write_pair(out, row, col, y, gains);
+                sink.pair(row, col, y, gains);
             if (in_pass && out.gains && col % TILE_ROWS == 0)
-                write_squares(out, row, col, squares);
+                sink.squares(row, col, squares);
         }
     }
 
@@ -215,7 +226,9 @@ class linear_part
             const uint32_t row = group * GROUP_ROWS + lane_index() / 4;
             inputs[group] = row < rows ? step.staged + input_row(row) * step.input_stride + fragment_col(0) : nullptr;
         }
-        if (self.warp < across)
+        if (RELAYS)
+            gather_input(self, step);
+        else if (self.warp < across)
             ahead.template load<true>(inputs, self.warp);
         for (uint32_t strip = first; strip < end; strip += PASS_STRIPS)
             pass(strip, min(end - strip, uint32_t{PASS_STRIPS}), strip == first);

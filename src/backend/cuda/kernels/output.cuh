@@ -60,13 +60,13 @@ DEVICE float gate_silu(float2 gate_and_up)
     return gate_and_up.x / (1 + expf(-gate_and_up.x)) * gate_and_up.y;
 }
 
-// What a LINEAR multiplies one input row's products by. The whole warp calls it.
-DEVICE float norm_scale(const linear_phase &step, uint32_t row)
+// What a LINEAR multiplies one input row's products by, from that row's squares. The whole warp calls it.
+DEVICE float norm_scale_from(const linear_phase &step, const void *row_squares)
 {
     if (!step.squares)
         return 1;
     const uint32_t quads = step.input_stride / 64;
-    const float4 *squares = reinterpret_cast<const float4 *>(step.squares) + static_cast<size_t>(row) * quads;
+    const float4 *squares = static_cast<const float4 *>(row_squares);
     float sum = 0;
 #pragma unroll 4
     for (uint32_t at = lane_index(); at < quads; at += 32) {
@@ -74,6 +74,11 @@ DEVICE float norm_scale(const linear_phase &step, uint32_t row)
         sum += (four.x + four.y) + (four.z + four.w);
     }
     return rsqrtf(lanes_sum(sum) / static_cast<float>(step.matrix.cols) + step.norm_epsilon);
+}
+
+DEVICE float norm_scale(const linear_phase &step, uint32_t row)
+{
+    return norm_scale_from(step, step.squares + static_cast<size_t>(row) * (step.input_stride / 16));
 }
 
 #endif

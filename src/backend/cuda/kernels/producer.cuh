@@ -124,8 +124,8 @@ class producer
             push_round(round);
             if (!args.loops || args.end_phase != args.phase_count)
                 break;
-            // By the head, this round's KV is stored and it is settled whether another round follows.
-            wait_for_progress(progress_mark(args, round, args.phase_count - 2, false));
+            // By PICK, every block has stored this round's KV, and it is settled whether another round follows.
+            wait_for_progress(progress_mark(args, round, args.phase_count - 1, false));
             if (__any_sync(ALL_LANES, round + 1 >= load_acquire(&args.work.control->rounds)))
                 break;
         }

@@ -174,11 +174,30 @@ DEVICE void add_release(uint32_t *counter, uint32_t amount)
     asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(counter), "r"(amount) : "memory");
 }
 
-DEVICE uint32_t fetch_add_acquire_release(uint32_t *counter, uint32_t amount)
+// Adds one, or goes back to 0 from `last`. Returns the count before.
+DEVICE uint32_t count_acquire_release(uint32_t *counter, uint32_t last)
 {
     uint32_t before;
-    asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(amount) : "memory");
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
     return before;
+}
+
+// Each word is seen whole by other blocks, in no order with any other.
+DEVICE void store_relaxed(uint64_t *word, uint64_t value)
+{
+    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+DEVICE uint64_t load_relaxed(const uint64_t *word)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+DEVICE void load_relaxed_pair(uint64_t (&out)[2], const uint64_t *words)
+{
+    asm volatile("ld.relaxed.gpu.global.v2.b64 {%0,%1}, [%2];" : "=l"(out[0]), "=l"(out[1]) : "l"(words) : "memory");
 }
 
 DEVICE uint32_t load_acquire(const uint32_t *word)

@@ -18,14 +18,23 @@ DEVICE void copy_by_warp(T &to, const T &from)
         reinterpret_cast<uint64_t *>(&to)[lane_index()] = reinterpret_cast<const uint64_t *>(&from)[lane_index()];
 }
 
+constexpr uint32_t PHASE_WORDS = sizeof(phase) / sizeof(uint32_t);
+
+// This thread's share of a phase's description.
+DEVICE uint32_t load_phase_word(const step_arguments &args, uint32_t index)
+{
+    return threadIdx.x - 32 < PHASE_WORDS ? reinterpret_cast<const uint32_t *>(args.phases + index)[threadIdx.x - 32]
+                                          : 0;
+}
+
 // Warp 0 is busy with the barrier meanwhile, so this costs no time of its own.
-DEVICE void move_to(const consumer &self, loop_place place)
+DEVICE void move_to(const consumer &self, loop_place place, uint32_t phase_word)
 {
     const device_work &work = self.args.work;
     if (threadIdx.x == 32)
         block().place = place;
-    if (self.warp == 1)
-        copy_by_warp(block().now, self.args.phases[place.phase_index]);
+    if (threadIdx.x - 32 < PHASE_WORDS)
+        reinterpret_cast<uint32_t *>(&block().now)[threadIdx.x - 32] = phase_word;
     if (self.warp == 2 && place.phase_index == self.args.first_phase && self.args.parts & 1U << PART_ATTEND) {
         const uint32_t begin = work.control->first_unit[place.round] + blockIdx.x;
         const uint32_t end = work.control->first_unit[place.round + 1];
@@ -55,18 +64,18 @@ DEVICE void obey_stop(const consumer &self)
         *static_cast<volatile uint32_t *>(&self.args.work.control->rounds) = block().place.round + 1;
 }
 
-template <uint32_t GROUPS>
+template <uint32_t GROUPS, bool RELAYS>
 DEVICE void run_part(consumer &self, uint32_t part)
 {
     if (part == PART_LINEAR) {
-        linear_part<GROUPS>(self).run();
+        linear_part<GROUPS, RELAYS>(self).run();
     } else if (part == PART_ATTEND) {
-        attend_part(self);
-    } else if (part == PART_STORE_KV) {
+        attend_part<RELAYS>(self);
+    } else if (!RELAYS && part == PART_STORE_KV) {
         store_kv_part(self);
     } else if (part == PART_EMBED) {
         obey_stop(self);
-        embed_part(self);
+        embed_part<RELAYS>(self);
     } else if (part == PART_PUBLISH) {
         publish_part(self);
     } else {
@@ -102,11 +111,11 @@ DEVICE loop_place next_place(const step_arguments &args)
     return {place.round + 1, args.first_phase, 0};
 }
 
-template <uint32_t GROUPS>
+template <uint32_t GROUPS, bool RELAYS>
 DEVICE void consume(const step_arguments &args, uint32_t warp)
 {
     consumer self = {args, warp, 0};
-    move_to(self, {0, args.first_phase, 0});
+    move_to(self, {0, args.first_phase, 0}, load_phase_word(args, args.first_phase));
     wait_for_kernel_ahead();
     for (;;) {
         consumers_meet();
@@ -116,7 +125,9 @@ DEVICE void consume(const step_arguments &args, uint32_t warp)
                                                                   part == PART_ATTEND));
         if (device_span *span = current_span(args))
             span->start = nanoseconds();
-        run_part<GROUPS>(self, part);
+        // With no barrier to hide behind, the next description is asked for early.
+        const uint32_t early_word = RELAYS ? load_phase_word(args, next_place(args).phase_index) : 0;
+        run_part<GROUPS, RELAYS>(self, part);
 
         device_span *span = current_span(args);
         const loop_place next = next_place(args);
@@ -126,13 +137,15 @@ DEVICE void consume(const step_arguments &args, uint32_t warp)
             span->end = nanoseconds();
         if (round_ends && (!args.loops || next.round >= load_acquire(&args.work.control->rounds)))
             return;
-        if (threadIdx.x == 0)
+        // The relay carries only a phase's output. The embedded row, the logits and the token go by barriers.
+        const bool relayed = RELAYS && next.phase_index > 1 && next.phase_index + 1 < args.phase_count;
+        if (threadIdx.x == 0 && !relayed)
             meet_other_blocks(&args.work.control->arrivals);
-        move_to(self, next);
+        move_to(self, next, RELAYS ? early_word : load_phase_word(args, next.phase_index));
     }
 }
 
-template <uint32_t GROUPS, bool BULK>
+template <uint32_t GROUPS, bool RELAYS, bool BULK>
 __global__ __launch_bounds__(STEP_THREADS, 1) void run_steps(const __grid_constant__ step_arguments args)
 {
     if constexpr (HAS_HOPPER || !BULK) {
@@ -154,7 +167,7 @@ __global__ __launch_bounds__(STEP_THREADS, 1) void run_steps(const __grid_consta
 
         const uint32_t warp = warp_index();
         if (warp < CONSUMER_WARPS)
-            consume<GROUPS>(args, warp);
+            consume<GROUPS, RELAYS>(args, warp);
         else if (warp < CONSUMER_WARPS + PRODUCER_WARPS)
             producer<BULK>(args, warp - CONSUMER_WARPS).run();
         else if (BULK && lane_index() == 0)
@@ -164,11 +177,18 @@ __global__ __launch_bounds__(STEP_THREADS, 1) void run_steps(const __grid_consta
     }
 }
 
+template <bool BULK>
+const void *kernel_for(step_variant variant)
+{
+    if (variant == STEP_RELAYED_ROW)
+        return kernel_handle<run_steps<1, true, BULK>>();
+    return variant == STEP_ONE_GROUP ? kernel_handle<run_steps<1, false, BULK>>()
+                                     : kernel_handle<run_steps<2, false, BULK>>();
+}
+
 } // namespace
 
-const void *step_kernel(uint32_t groups, bool bulk)
+const void *step_kernel(step_variant variant, bool bulk)
 {
-    if (bulk)
-        return groups == 1 ? kernel_handle<run_steps<1, true>>() : kernel_handle<run_steps<2, true>>();
-    return groups == 1 ? kernel_handle<run_steps<1, false>>() : kernel_handle<run_steps<2, false>>();
+    return bulk ? kernel_for<true>(variant) : kernel_for<false>(variant);
 }

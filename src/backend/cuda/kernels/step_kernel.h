@@ -16,6 +16,8 @@ enum {
     BUNDLE_MAX_TILES = 4,
     STEP_STATE_BYTES = 7808,
     RING_ALIGNMENT = 128,
+    RELAY_SLOTS = 3,
+    RELAY_CHUNK_WORDS = 64, /* a column of tiles, staged */
 };
 
 /* One copy into the ring: neighbouring tiles of a strip. Each end is in 16-byte units from the bundle's start, then
@@ -41,6 +43,10 @@ typedef struct {
     uint32_t parts; /* to run in this launch */
     bool loops;     /* through the batch's rounds */
 
+    uint64_t *relay; /* [RELAY_SLOTS][relay_slot_words], or NULL */
+    uint32_t relay_slot_words;
+    uint32_t first_tag; /* past those of the launch before */
+
     /* Shared memory holds the state, scratch, overlays and the ring, in that order. */
     uint32_t overlays_at;
     uint32_t ring_at;
@@ -52,12 +58,18 @@ typedef struct {
     uint32_t cycles_per_kib;   /* the pace of that: one block's share of the memory bus */
 } step_arguments;
 
+/* They differ in speed alone. */
+typedef enum {
+    STEP_RELAYED_ROW, /* the loop for one row; see relay.cuh */
+    STEP_ONE_GROUP,   /* up to GROUP_ROWS rows */
+    STEP_TWO_GROUPS,
+} step_variant;
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* For batches of up to groups * GROUP_ROWS rows, with `groups` 1 or 2. */
-const void *step_kernel(uint32_t groups, bool bulk);
+const void *step_kernel(step_variant variant, bool bulk);
 
 #ifdef __cplusplus
 }

@@ -137,9 +137,25 @@ DEVICE void add_release(uint32_t *counter, uint32_t amount)
     atomicAdd(counter, amount);
 }
 
-DEVICE uint32_t fetch_add_acquire_release(uint32_t *counter, uint32_t amount)
+DEVICE uint32_t count_acquire_release(uint32_t *counter, uint32_t last)
 {
-    return atomicAdd(counter, amount);
+    return emulator::replace(counter, *counter >= last ? 0 : *counter + 1);
+}
+
+DEVICE void store_relaxed(uint64_t *word, uint64_t value)
+{
+    emulator::replace(word, value);
+}
+
+DEVICE uint64_t load_relaxed(const uint64_t *word)
+{
+    return *word;
+}
+
+DEVICE void load_relaxed_pair(uint64_t (&out)[2], const uint64_t *words)
+{
+    const uint4 both = *reinterpret_cast<const uint4 *>(words);
+    memcpy(out, &both, sizeof both);
 }
 
 DEVICE uint32_t load_acquire(const uint32_t *word)

@@ -20,10 +20,14 @@ CUDA_OBJECTS := $(CUDA_HOST_SOURCES:%.c=$(BUILD)/%.o) $(CUDA_KERNEL_SOURCES:%.cu
 # The static runtime loads the driver when it is first called, so the binary still starts on a machine without one.
 CUDA_LIBS := -L$(CUDA_ROOT)/lib64 -lcudart_static -lrt
 
-# Newer cards compile the sm_80 PTX when they load it. A register spill, or any other local memory, fails the build.
-NVCC_FLAGS := -std=c++17 -O3 -Iinclude -Isrc --threads 0 -Xfatbin -compress-all -Werror all-warnings \
-	-Xptxas -warn-spills,-warn-lmem-usage,-Werror \
-	-Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall,-Wextra,-Werror \
+# A register spill, or any other local memory, fails the build with the release that CI checks. Others allocate
+# registers differently, so there it is a warning.
+NVCC_WERROR ?= $(if $(findstring release 13.0,$(shell $(NVCC) --version)),-Werror all-warnings -Xptxas -Werror)
+
+# Newer cards compile the sm_80 PTX when they load it.
+NVCC_FLAGS := -std=c++17 -O3 -Iinclude -Isrc --threads 0 -Xfatbin -compress-all $(NVCC_WERROR) \
+	-Xptxas -warn-spills,-warn-lmem-usage \
+	-Xcompiler -fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall,-Wextra $(addprefix -Xcompiler ,$(WERROR)) \
 	$(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	$(if $(filter 80,$(CUDA_ARCHS)),-gencode arch=compute_80$(shell echo ,)code=compute_80)
 

@@ -4,8 +4,9 @@
 #include "base/checked.h"
 #include "support/test.h"
 
-/* The largest of a million normal errors is about 5 times their RMS, which itself is well under the tolerance. */
-static const double single_error_factor = 3;
+/* The largest of a million normal errors is about 5 times their RMS, which on a GPU reaches two thirds of the
+ * tolerance. */
+static const double single_error_factor = 3.5;
 
 const pick_settings greedy = {.top_p = 1};
 

@@ -35,8 +35,7 @@ class running_attention
     static constexpr uint32_t STEPS_AT_ONCE = 4; // padded_dim is a multiple of this many
 
     const uint32_t padded_dim;
-    uint32_t queries[MAX_STEPS][2];
-    float sums[MAX_STEPS][4];
+    float sums[MAX_STEPS][4] = {};
     float largest[2] = {-INFINITY, -INFINITY};
     float totals[2] = {0, 0};
 
@@ -53,19 +52,8 @@ class running_attention
     }
 
   public:
-    DEVICE running_attention(uint32_t dims, uint32_t head_count) : padded_dim(dims)
+    DEVICE explicit running_attention(uint32_t dims) : padded_dim(dims)
     {
-        const uint32_t head = lane_index() / 4;
-        const uint32_t *pairs = reinterpret_cast<const uint32_t *>(block().queries[head]) + lane_index() % 4;
-#pragma unroll
-        for (uint32_t step = 0; step < MAX_STEPS; step++) {
-            const bool exists = head < head_count && step * 16 < dims;
-#pragma unroll
-            for (uint32_t n = 0; n < 4; n++) {
-                queries[step][n / 2] = exists ? pairs[step * 8 + n / 2 * 4] : 0;
-                sums[step][n] = 0;
-            }
-        }
     }
 
     // Past `tokens`, the tile may hold anything.
@@ -75,11 +63,16 @@ class running_attention
         const uint16_t *keys = tile + kv_place(kv, HEAD_KEY, lane % 16, lane / 16 * 8);
         const uint16_t *values = tile + kv_place(kv, HEAD_VALUE, lane / 16 * 8 + lane % 8, lane / 8 % 2 * 8);
 
+        // Columns past the unit's heads hold anything, and stay apart from the rest.
+        const uint16_t *heads = block().queries[lane % 8] + lane / 8 * 8;
+        uint32_t queries[4] = {};
         float products[2][4] = {};
         for_each_step([&](uint32_t step) {
             uint32_t fragment[4];
+            if (step % 2 == 0)
+                load_matrices(queries, heads + step * 16);
             load_matrices(fragment, keys + step * 128);
-            mma_bf16(products[step % 2], fragment, queries[step][0], queries[step][1]);
+            mma_bf16(products[step % 2], fragment, queries[step % 2 * 2], queries[step % 2 * 2 + 1]);
         });
         float scores[4];
 #pragma unroll
@@ -221,7 +214,7 @@ class attend_unit
 
     DEVICE void attend_to_tiles()
     {
-        running_attention state(kv.padded_dim, unit.head_count);
+        running_attention state(kv.padded_dim);
         for (uint32_t n = self.warp; n < unit.tile_count; n += CONSUMER_WARPS) {
             uint16_t *tile = reinterpret_cast<uint16_t *>(shared_memory() + self.take(self.next_item + n).offset);
             if (makes_kv && n + 1 == unit.tile_count)

@@ -53,7 +53,7 @@ class Contest:
         """The rows of `bitfurl bench` by kind of weights, and the peak bytes."""
         threads = ["--threads", self.flags.threads] if self.flags.threads else []
         common = ["--device", "cpu", "--strategy", self.flags.strategy, "--repeats", 1, "--json", *threads]
-        rows, peak = run([self.flags.bitfurl, "bench", *common, *arguments])
+        rows, peak = run([self.flags.bitfurl.absolute(), "bench", *common, *arguments])
         return {row["weights"]: row for row in rows}, peak
 
     def peer(self, *arguments: object) -> Any:

@@ -114,14 +114,20 @@ DEVICE void bulk_copy_to_pair(void *to, const void *from, uint32_t bytes, uint64
                  : "memory");
 }
 
-// A barrier for the cluster's warps that have not exited, in two halves. Only one that PUBLISHES orders memory.
+// A barrier for the cluster's warps that have not exited, in two halves. One that PUBLISHES lets the others see what
+// this thread wrote to its own block's shared memory.
 template <bool PUBLISHES>
 DEVICE void cluster_arrive()
 {
+#if __CUDACC_VER_MAJOR__ >= 13
+    // The general fence also waits for L2.
     if constexpr (PUBLISHES)
-        asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
-    else
-        asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+        asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+    if constexpr (PUBLISHES)
+        asm volatile("fence.acq_rel.cluster;" ::: "memory");
+#endif
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
 }
 
 DEVICE void cluster_wait()

@@ -1,4 +1,4 @@
-// What the blocks of these kernels share: rings of slots, turns on the tensor cores, and trace spans.
+// What the blocks of these kernels share: rings of slots, and trace spans.
 #ifndef FURL_BACKEND_CUDA_WIDE_BLOCK_CUH
 #define FURL_BACKEND_CUDA_WIDE_BLOCK_CUH
 
@@ -31,29 +31,6 @@ DEVICE void warp_arrive(uint64_t *barrier)
     if (lane_index() == 0)
         barrier_arrive(barrier);
 }
-
-// Warpgroups that multiply at the same time also end together, and then leave the tensor cores idle together.
-struct turn_order {
-    uint64_t *mine; // each has GROUP_WARPS arrivals
-    uint64_t *next;
-    uint32_t lap;
-
-    DEVICE turn_order(uint64_t *barriers, uint32_t group, uint32_t groups)
-        : mine(barriers + group), next(barriers + (group + 1 == groups ? 0 : group + 1)), lap(group == 0)
-    {
-    }
-
-    DEVICE void take()
-    {
-        barrier_wait(mine, lap);
-        lap ^= 1;
-    }
-
-    DEVICE void pass()
-    {
-        warp_arrive(next);
-    }
-};
 
 #if HAS_WGMMA
 template <class T, uint32_t COUNT>

@@ -9,13 +9,16 @@ enum { MAX_SPLITS = 16, MAX_SCRATCH_BYTES = 32 << 20, MAX_RANKED = 64 };
 
 /* Costs on an H100, in a multiprocessor's cycles. */
 static const double PACKED_TILE_BYTES = 2930;
-static const double STAGE_CYCLES[2] = {800, 2.2};   /* for a tile of each strip: fixed, and for each row of the batch */
-static const double GROUP_CYCLES[2] = {190, 1.4};   /* on top of that, for each warpgroup */
-static const double FEEDER_CYCLES = 550;            /* to send a warpgroup its tiles */
-static const double L2_BYTES_PER_CYCLE = 32;        /* into each multiprocessor, when all are reading */
-static const double TASK_CYCLES = 1500;             /* to start one, and to write its results */
-static const double SPLIT_CYCLES[2] = {4000, 2000}; /* to sum the splits: in a kernel of their own, and in a cluster */
-static const double SPLIT_BYTES_PER_CYCLE[2] = {6, 30}; /* likewise, for each multiprocessor */
+static const double STAGE_CYCLES[2] = {800, 2.2}; /* for a tile of each strip: fixed, and for each row of the batch */
+static const double GROUP_CYCLES[2] = {190, 1.4}; /* on top of that, for each warpgroup */
+static const double FEEDER_CYCLES = 550;          /* to send a warpgroup its tiles */
+static const double L2_BYTES_PER_CYCLE = 36;      /* into each multiprocessor, when all are reading */
+static const double L2_WEIGHT = 0.1;              /* its traffic costs power and delay even below that limit */
+static const double PAIR_CYCLES = 800;            /* for two blocks to start together */
+static const double TASK_CYCLES = 1500;           /* to start one, and to write its results */
+static const double SPLIT_CYCLES = 2000;          /* to have splits at all */
+static const double SUM_CYCLES[2] = {500, 1800};  /* to sum them: in a kernel of their own, and in a cluster */
+static const double SPLIT_BYTES_PER_CYCLE[2] = {7, 20}; /* likewise, for each multiprocessor */
 
 product_card cut_survey(gpu *device)
 {
@@ -53,7 +56,7 @@ static size_t task_count(const device_matrix *matrix, product_cut cut)
 matrix_cut cut_matrix(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows)
 {
     const uint32_t size = cut_cluster_blocks(cut);
-    size_t clusters = divide_up(task_count(matrix, cut), size);
+    size_t clusters = max_size(divide_up(task_count(matrix, cut), size), 1);
     if (!cut.clustered || cut.splits == 1)
         clusters = min_size(clusters, max_size(card->clusters[size] / cut_row_tiles(cut, rows), 1));
     return (matrix_cut){*matrix, cut.task_strips, make_divisor(cut.splits), size * (uint32_t)clusters,
@@ -81,12 +84,15 @@ static double stage_cycles(product_cut cut, uint32_t rows)
 {
     const double tile_rows = product_kernel(cut.variant).tile_rows;
     const double groups = (double)divide_up(cut.task_strips, GROUP_WARPS);
+    /* A warp with no strip still multiplies, but it does not decode. */
+    const double busy_groups = (groups + (double)cut.task_strips / GROUP_WARPS) / 2;
     const double consumers =
-        STAGE_CYCLES[0] + STAGE_CYCLES[1] * tile_rows + groups * (GROUP_CYCLES[0] + GROUP_CYCLES[1] * tile_rows);
+        STAGE_CYCLES[0] + STAGE_CYCLES[1] * tile_rows + busy_groups * (GROUP_CYCLES[0] + GROUP_CYCLES[1] * tile_rows);
     const double readers = cut.clustered && cut.splits == 1 ? 2 : 1; /* of each copy of the inputs */
     const double bytes =
         PACKED_TILE_BYTES * cut.task_strips + fmin(tile_rows, rows) * TILE_COLS * sizeof(uint16_t) / readers;
-    return fmax(consumers, fmax(groups * FEEDER_CYCLES, bytes / L2_BYTES_PER_CYCLE));
+    const double l2 = bytes / L2_BYTES_PER_CYCLE;
+    return (1 - L2_WEIGHT) * fmax(consumers, fmax(groups * FEEDER_CYCLES, l2)) + L2_WEIGHT * l2;
 }
 
 static double cut_cycles(const product_card *card, const device_matrix *matrix, product_cut cut, uint32_t rows)
@@ -101,9 +107,10 @@ static double cut_cycles(const product_card *card, const device_matrix *matrix, 
     /* A block that is quicker than the stream still gains a little, as it catches up on what waits in L2. */
     const double cycles = 0.75 * fmax(work, stream) + 0.25 * work;
     if (cut.splits == 1)
-        return cycles;
+        return cycles + cut.clustered * PAIR_CYCLES;
     const double split_bytes = (double)partial_bytes(matrix, cut, rows) / card->facts->multiprocessors;
-    return cycles + SPLIT_CYCLES[cut.clustered] * (double)(cut.clustered ? waves : 1) +
+    const size_t sums = cut.clustered ? waves * divide_up(cut.splits, SPLITS_TOGETHER) : 1;
+    return cycles + SPLIT_CYCLES + (double)sums * SUM_CYCLES[cut.clustered] +
            split_bytes / SPLIT_BYTES_PER_CYCLE[cut.clustered];
 }
 

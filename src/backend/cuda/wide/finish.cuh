@@ -57,7 +57,7 @@ DEVICE float gate_without_branches(float2 gate_and_up)
 template <uint32_t COUNT, class Find>
 DEVICE void sum_splits(uint32_t splits, uint32_t pieces, Find find, piece (&out)[COUNT])
 {
-    constexpr uint32_t TOGETHER = 4; // splits whose loads are in flight at once
+    constexpr uint32_t TOGETHER = SPLITS_TOGETHER;
     float4 sums[COUNT] = {};
 #pragma unroll 1
     for (uint32_t first = 0; first < splits; first += TOGETHER) {
@@ -159,14 +159,12 @@ struct strip_finisher {
             at[0] = pack_bf16(values[0].x * gains.x, values[1].x * gains.x);
             at[STAGED_RUN_ROWS / 2] = pack_bf16(values[0].y * gains.y, values[1].y * gains.y);
         }
-        if (!out.gains)
-            return;
-        // Lanes 4 to 7 end up with the odd rows' sums.
+        // Lanes 4 to 7 end up with the odd rows' sums. A branch around this would keep pieces from overlapping.
         const bool odd = lane_index() & 4;
         const float both[2] = {sum_of_squares(values[0]), sum_of_squares(values[1])};
         const float sum =
             lanes_sum<8, 32>((odd ? both[1] : both[0]) + __shfl_xor_sync(ALL_LANES, odd ? both[0] : both[1], 4));
-        if (lane_index() < 8 && further + odd < rows)
+        if (out.gains && lane_index() < 8 && further + odd < rows)
             squares[further * (out.stride / 16)] = sum;
     }
 };

@@ -17,7 +17,8 @@ enum {
     PASS_THREADS = 32 * PASS_WARPS,
     PIECE_ROWS = 8, /* a piece is a strip's results for this many rows: four floats in each lane of a warp */
     PIECE_BYTES = 512,
-    FINISH_PIECES = 2, /* that a warp of the finish kernel has at a time */
+    FINISH_PIECES = 2,   /* that a warp of the finish kernel has at a time */
+    SPLITS_TOGETHER = 4, /* whose loads are in flight at once */
     PRODUCT_MAX_GROUPS = 4,
     PRODUCT_MAX_WEIGHT_SLOTS = 4,
     PRODUCT_INPUT_SLOTS = 4, /* each for half of a tile */
@@ -53,8 +54,7 @@ typedef struct {
     linear_phase step;
     phase_output output;
     matrix_cut cut;
-    matrix_cut next; /* the product after this one, whose first `next_tiles` in each task are brought into L2 */
-    uint32_t next_tiles;
+    matrix_cut next; /* the product after this one, whose first tiles are brought into L2; or zeroed */
     uint32_t rows;
     uint32_t input_rows; /* the input's staged_rows */
     divisor row_tiles;

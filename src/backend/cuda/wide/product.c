@@ -20,16 +20,6 @@ static size_t fit_rings(const product_card *card, const product_settings *settin
     return fixed + arguments->weight_slots * weight_slot + PRODUCT_INPUT_SLOTS * input_slot;
 }
 
-static void aim_prefetch(const product_card *card, const next_product *next, product_arguments *arguments)
-{
-    if (!next->matrix)
-        return;
-    arguments->next = cut_matrix(card, next->matrix, next->settings.cut, next->rows);
-    size_t streams = (size_t)arguments->next.workers * arguments->next.task_strips;
-    arguments->next_tiles =
-        (uint32_t)divide_up((size_t)next->settings.prefetch_mib << 20, streams * GPU_TILE_RAW_BYTES);
-}
-
 void product_queue(const product_card *card, const linear_job *job, const product_settings *settings,
                    const next_product *next)
 {
@@ -46,7 +36,8 @@ void product_queue(const product_card *card, const linear_job *job, const produc
         .scales = job->scales,
         .spans = job->spans,
     };
-    aim_prefetch(card, next, &arguments);
+    if (next->matrix)
+        arguments.next = cut_matrix(card, next->matrix, next->cut, next->rows);
     size_t shared_bytes = fit_rings(card, settings, &arguments);
     gpu_run(device, &(gpu_launch){
                         .kernel = product_kernel(cut.variant).kernel,

@@ -7,14 +7,13 @@
 
 typedef struct {
     product_cut cut;
-    uint32_t ring_depth;   /* tiles for each strip, if shared memory holds that many */
-    uint32_t prefetch_mib; /* how much of the matrix the product before it brings into L2 */
+    uint32_t ring_depth; /* tiles for each strip, if shared memory holds that many */
 } product_settings;
 
 typedef struct {
     const device_matrix *matrix; /* or NULL for none */
     uint32_t rows;
-    product_settings settings;
+    product_cut cut;
 } next_product;
 
 /* The job's scratch has cut_scratch_bytes. */

@@ -36,7 +36,7 @@ static next_product find_next(const products *self, selection which, const phase
     while (++step < self->code->phases + self->code->phase_count) {
         const matrix_shape *shape = selected_shape(self, which, step);
         if (shape && uses_cublas(self, shape) == by_cublas)
-            return (next_product){&step->linear.matrix, shape->chosen_rows, shape->product};
+            return (next_product){&step->linear.matrix, shape->chosen_rows, shape->product.cut};
         if (shape)
             break;
     }

@@ -1,29 +1,16 @@
 // Attention for the rows of a prompt: causal tiles on tensor cores, with an online softmax. A warp has 16 rows of one
 // query head, and a block's warps share one KV head's pages, which pass through a ring in shared memory.
-#include "backend/cuda/kernels/head.cuh"
 #include "backend/cuda/kernels/output.cuh"
-#include "backend/cuda/wide/block.cuh"
+#include "backend/cuda/wide/kv_ring.cuh"
 
 namespace
 {
 
 constexpr uint32_t MATRIX_BYTES = 128;
-constexpr uint32_t CONTROL_BYTES = 128;
 
 // On Hopper one more warpgroup fetches the pages.
 template <bool HOPPER>
 constexpr uint32_t PROMPT_THREADS = PASS_THREADS + (HOPPER ? GROUP_THREADS : 0);
-
-template <uint32_t DIM, bool HOPPER>
-struct ring_shape {
-    static constexpr uint32_t KEYS = DIM > 128 ? 32 : 64; // the widest heads leave few registers for scores
-    static constexpr uint32_t SLOTS = HOPPER ? 4 : 3;
-    static constexpr uint32_t VALUES_AT = DIM * 8 * sizeof(uint16_t);
-    static constexpr uint32_t RUN_BYTES = 2 * VALUES_AT; // of 8 tokens
-    static constexpr uint32_t SLOT_BYTES = KEYS / 8 * RUN_BYTES;
-    static constexpr uint32_t SHARED_BYTES = CONTROL_BYTES + SLOTS * SLOT_BYTES;
-    static_assert(KV_PAGE_TOKENS % KEYS == 0 && (2 * SLOTS + 2) * sizeof(uint64_t) <= CONTROL_BYTES);
-};
 
 // sums = a * b, plus the old sums if it ADDS. `b` is made of 8 x 8 matrices, as warpgroup_mma describes.
 template <bool HOPPER, bool N_MAJOR, bool ADDS, uint32_t K_STRIDE, uint32_t N_STRIDE, uint32_t COUNT, uint32_t STEPS>
@@ -35,6 +22,7 @@ DEVICE void start_product(float (&sums)[COUNT], uint32_t (&a)[STEPS][4], const u
 #pragma unroll
         for (uint32_t step = 0; step < STEPS; step++)
             warpgroup_mma<N_MAJOR>(sums, a[step], operand + step * 2 * K_STRIDE / 16, ADDS || step > 0);
+        warpgroup_commit();
 #endif
     } else {
         const uint32_t lane = lane_index();
@@ -63,91 +51,6 @@ DEVICE void start_product(float (&sums)[COUNT], uint32_t (&a)[STEPS][4], const u
     }
 }
 
-// The keys and values of one KV head, up to a last position, a slot at a time.
-template <uint32_t DIM, bool HOPPER>
-struct kv_ring : ring_shape<DIM, HOPPER> {
-    using shape = ring_shape<DIM, HOPPER>;
-    using shape::KEYS;
-    using shape::SLOT_BYTES;
-    using shape::SLOTS;
-
-    const prompt_arguments &job;
-    const uint32_t *pages;
-    uint32_t kv_head;
-    uint32_t last_position;
-    uint32_t next_page; // loaded a fetch early
-
-    static DEVICE uint64_t *full()
-    {
-        return reinterpret_cast<uint64_t *>(shared_memory());
-    }
-
-    static DEVICE uint64_t *empty()
-    {
-        return full() + SLOTS;
-    }
-
-    static DEVICE uint64_t *turns()
-    {
-        return empty() + SLOTS;
-    }
-
-    static DEVICE uint8_t *slot(uint32_t tile)
-    {
-        return shared_memory() + CONTROL_BYTES + tile % SLOTS * SLOT_BYTES;
-    }
-
-    static DEVICE void prepare_barriers()
-    {
-        if (threadIdx.x < SLOTS) {
-            barrier_init(full() + threadIdx.x, HOPPER ? 1 : PASS_THREADS);
-            barrier_init(empty() + threadIdx.x, PASS_WARPS);
-        }
-        if (threadIdx.x < PASS_WARPS / GROUP_WARPS)
-            barrier_init(turns() + threadIdx.x, GROUP_WARPS);
-        fence_shared_for_bulk();
-        __syncthreads();
-    }
-
-    // For each tile in order: on Hopper by one thread, and else by all.
-    DEVICE void fetch(uint32_t tile)
-    {
-        if (tile * KEYS > last_position)
-            return;
-        const uint8_t *from = reinterpret_cast<const uint8_t *>(kv_head_at(job.kv, job.step, next_page, kv_head)) +
-                              tile % (KV_PAGE_TOKENS / KEYS) * SLOT_BYTES;
-        next_page = pages[min((tile + 1) * KEYS, last_position) / KV_PAGE_TOKENS];
-        barrier_wait(empty() + tile % SLOTS, (tile / SLOTS + 1) % 2);
-        if constexpr (HOPPER) {
-#if HAS_WGMMA
-            barrier_arrive_expecting(full() + tile % SLOTS, SLOT_BYTES);
-            bulk_copy(slot(tile), from, SLOT_BYTES, full() + tile % SLOTS, evict_normal_policy());
-#endif
-        } else {
-#pragma unroll
-            for (uint32_t at = 0; at < SLOT_BYTES; at += PASS_THREADS * 16)
-                copy_16_bytes(slot(tile) + at + threadIdx.x * 16, from + at + threadIdx.x * 16, evict_normal_policy());
-            barrier_arrive_after_copies(full() + tile % SLOTS);
-        }
-    }
-
-    static DEVICE void wait_for(uint32_t tile)
-    {
-        barrier_wait(full() + tile % SLOTS, tile / SLOTS % 2);
-    }
-
-    // A page may hold NaNs past the end, and those would survive a weight of zero.
-    DEVICE void wipe_stale_values(uint32_t tile) const
-    {
-        for (uint32_t n = threadIdx.x; n < KEYS * DIM / 8; n += PASS_THREADS)
-            if (tile * KEYS + n / DIM * 8 + n % 8 > last_position)
-                reinterpret_cast<uint4 *>(slot(tile) + n / DIM * shape::RUN_BYTES + shape::VALUES_AT)[n % DIM] =
-                    make_uint4(0, 0, 0, 0);
-        fence_shared_for_bulk();
-        meet(1, PASS_THREADS);
-    }
-};
-
 // Lane 4g + t has the warp's rows g and g + 8.
 template <uint32_t DIM, bool HOPPER>
 struct attention_warp {
@@ -159,9 +62,10 @@ struct attention_warp {
     const uint32_t *query_pairs[2];
     uint32_t queries[HELD_STEPS][4];
     float scores[KEYS / 2];
-    uint32_t weights[KEYS / 16][4];
+    uint32_t weights[KEYS / 16][4] = {};
     float sums[DIM / 2] = {};
     float largest[2] = {-INFINITY, -INFINITY}; // scaled
+    float kept[2];                             // what the sums must be multiplied by, for the latest `largest`
     float totals[2] = {};                      // of this lane's columns
 
     DEVICE void load_queries(uint32_t first_step)
@@ -192,6 +96,7 @@ struct attention_warp {
 #if HAS_WGMMA
         if constexpr (HOPPER) {
             pin_registers(queries);
+            pin_registers(weights);
             pin_registers(sums);
             warpgroup_fence();
         }
@@ -217,16 +122,28 @@ struct attention_warp {
                                                                          ring::slot(tile) + ring::VALUES_AT);
     }
 
-    DEVICE void end_products()
+    template <uint32_t LATER_PRODUCTS>
+    DEVICE void wait_for_scores()
     {
 #if HAS_WGMMA
         if constexpr (HOPPER) {
-            warpgroup_commit();
-            warpgroup_wait<0>();
+            warpgroup_wait<LATER_PRODUCTS>();
             pin_registers(scores);
+        }
+#endif
+    }
+
+    // On return no lane reads the tile again.
+    DEVICE void wait_for_sums()
+    {
+#if HAS_WGMMA
+        if constexpr (HOPPER) {
+            pin_registers(scores);
+            warpgroup_wait<0>();
             pin_registers(sums);
         }
 #endif
+        __syncwarp();
     }
 
     DEVICE void hide_the_future(uint32_t tile, uint32_t first_position)
@@ -242,9 +159,9 @@ struct attention_warp {
     }
 
     // Every row sees position 0, so its largest score is finite from the first tile on.
-    DEVICE void weigh_scores(float scale)
+    DEVICE void weigh_scores(uint32_t tile, uint32_t first_position, float scale)
     {
-        float kept[2];
+        hide_the_future(tile, first_position);
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
             float top = -INFINITY;
@@ -257,23 +174,26 @@ struct attention_warp {
             float total = 0;
 #pragma unroll
             for (uint32_t n = 0; n < KEYS / 8; n++) {
-                const float first = power_of_two(fmaf(scores[4 * n + 2 * r], scale, -top));
-                const float second = power_of_two(fmaf(scores[4 * n + 2 * r + 1], scale, -top));
-                total += first + second;
-                weights[n / 2][n % 2 * 2 + r] = pack_bf16(first, second);
+                float *pair = scores + 4 * n + 2 * r;
+                pair[0] = power_of_two(fmaf(pair[0], scale, -top));
+                pair[1] = power_of_two(fmaf(pair[1], scale, -top));
+                total += pair[0] + pair[1];
             }
             totals[r] = fmaf(totals[r], kept[r], total);
         }
+    }
+
+    DEVICE void adopt_weights()
+    {
+#pragma unroll
+        for (uint32_t n = 0; n < KEYS / 4; n++)
+            weights[n / 4][n % 4] = pack_bf16(scores[2 * n], scores[2 * n + 1]);
         // Deep in a context, few tiles hold a new largest score.
         if (__any_sync(ALL_LANES, kept[0] != 1 || kept[1] != 1)) {
 #pragma unroll
             for (uint32_t n = 0; n < DIM / 2; n++)
                 sums[n] *= kept[n / 2 % 2];
         }
-#if HAS_WGMMA
-        if constexpr (HOPPER)
-            pin_registers(weights);
-#endif
     }
 
     DEVICE void write(const prompt_arguments &job, uint32_t head, uint32_t first_row, uint32_t rows) const
@@ -298,37 +218,36 @@ template <uint32_t DIM, bool HOPPER>
 DEVICE void sweep_keys(attention_warp<DIM, HOPPER> &warp, kv_ring<DIM, HOPPER> &ring, uint32_t first_position)
 {
     const uint32_t last_tile = ring.last_position / ring.KEYS;
-    turn_order turn(ring.turns(), warp_index() / GROUP_WARPS, PASS_WARPS / GROUP_WARPS);
     ring.wait_for(0);
     warp.begin_products();
     warp.start_scores(0);
-    warp.end_products();
+    warp.template wait_for_scores<0>();
+    warp.weigh_scores(0, first_position, ring.job.step.scale_log2);
+    ring.wait_for(min(1U, last_tile));
+    warp.adopt_weights();
+    // The tensor cores add up one tile's values while the next tile's scores are weighed.
 #pragma unroll 1
-    for (uint32_t tile = 0;; tile++) {
-        warp.hide_the_future(tile, first_position);
-        warp.weigh_scores(ring.job.step.scale_log2);
-        if (tile == last_tile)
-            break;
+    for (uint32_t tile = 0; tile < last_tile; tile++) {
         if (!HOPPER)
             ring.fetch(tile + ring.SLOTS - 1);
-        ring.wait_for(tile + 1);
-        if (HOPPER)
-            turn.take();
         warp.begin_products();
-        warp.start_sums(tile);
+        if (!HOPPER)
+            warp.start_sums(tile);
         warp.start_scores(tile + 1);
         if (HOPPER)
-            turn.pass();
-        warp.end_products();
-        if (!HOPPER)
-            __syncwarp();
+            warp.start_sums(tile);
+        warp.template wait_for_scores<1>();
+        warp.weigh_scores(tile + 1, first_position, ring.job.step.scale_log2);
+        // Without a branch here, ptxas would wait for the sums before it weighed the scores.
+        ring.wait_for(min(tile + 2, last_tile));
+        warp.wait_for_sums();
         warp_arrive(ring.empty() + tile % ring.SLOTS);
-        __syncwarp();
+        warp.adopt_weights();
     }
     ring.wipe_stale_values(last_tile);
     warp.begin_products();
     warp.start_sums(last_tile);
-    warp.end_products();
+    warp.wait_for_sums();
 }
 
 template <uint32_t DIM, bool HOPPER>
@@ -353,7 +272,8 @@ DEVICE void attend_tile(const prompt_arguments &job)
     // The batch was uploaded before any kernel of it started.
     const prompt_tile tile = job.tiles[blockIdx.x / job.kv.kv_heads];
     const device_row chunk = job.rows[tile.first_row];
-    kv_ring<DIM, HOPPER> ring = {{}, job, chunk.pages, blockIdx.x % job.kv.kv_heads, uniform(tile.last_position), chunk.pages[0]};
+    kv_ring<DIM, HOPPER> ring = {
+        {}, job, chunk.pages, blockIdx.x % job.kv.kv_heads, uniform(tile.last_position), chunk.pages[0]};
     ring.prepare_barriers();
     wait_for_kernel_ahead();
     begin_span(job.spans);
@@ -418,7 +338,8 @@ prompt_variant variant_of([[maybe_unused]] bool hopper)
     // The widest heads leave no registers for wgmma to hold the queries.
     if constexpr (DIM < PLAN_MAX_HEAD_DIM)
         if (hopper)
-            return {kernel_handle<attend_prompt<DIM, true>>(), PROMPT_THREADS<true>, ring_shape<DIM, true>::SHARED_BYTES};
+            return {kernel_handle<attend_prompt<DIM, true>>(), PROMPT_THREADS<true>,
+                    ring_shape<DIM, true>::SHARED_BYTES};
     return {kernel_handle<attend_prompt<DIM, false>>(), PROMPT_THREADS<false>, ring_shape<DIM, false>::SHARED_BYTES};
 }
 

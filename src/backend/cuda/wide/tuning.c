@@ -85,8 +85,7 @@ static void add_classes(const wide_tuning *tuning, matrix_shape *shape, uint32_t
         *settings = (class_settings){.shape = shape,
                                      .rows = (uint32_t)min_size(CLASS_ROWS[i], most_rows),
                                      .uses_cublas = strategy == PRODUCTS_CUBLAS,
-                                     .ring_depth = 2,
-                                     .prefetch_mib = 2};
+                                     .ring_depth = 2};
         add_class(tuning, strategy, knobs, settings);
     }
 }
@@ -134,7 +133,7 @@ void tuning_choose(const wide_tuning *tuning, matrix_shape *shape, uint32_t rows
         settings++;
     shape->chosen_rows = rows;
     shape->chosen = settings;
-    shape->product = (product_settings){.ring_depth = settings->ring_depth, .prefetch_mib = settings->prefetch_mib};
+    shape->product = (product_settings){.ring_depth = settings->ring_depth};
     if (settings->cut_choice > 0)
         shape->product.cut = settings->cuts[settings->cut_choice - 1];
     else

@@ -22,7 +22,6 @@ typedef struct {
     uint32_t uses_cublas;
     uint32_t cut_choice; /* 0 for the best by cut_rank at the batch's own size, or one more than an index in `cuts` */
     uint32_t ring_depth;
-    uint32_t prefetch_mib;
     uint32_t unpackers;
     product_cut cuts[LISTED_CUTS];
 } class_settings;

@@ -29,7 +29,7 @@ struct rig {
     template <auto KERNEL>
     gpu_launch launch_of(uint32_t blocks, uint32_t threads, bool overlaps = false)
     {
-        return {kernel_handle<KERNEL>(), &memory, blocks, threads, RIG_SHARED_BYTES, overlaps};
+        return {kernel_handle<KERNEL>(), &memory, blocks, threads, RIG_SHARED_BYTES, overlaps, 0};
     }
 
     template <auto KERNEL>

@@ -155,15 +155,18 @@ DEVICE bool barrier_try(uint64_t *barrier, uint32_t parity)
 #endif
 }
 
+// These two are atomics, where plain accesses would do, because compute-sanitizer takes any others for a race.
 DEVICE void store_release_shared(uint32_t *word, uint32_t value)
 {
-    asm volatile("st.release.cta.shared.u32 [%0], %1;" ::"r"(shared_address(word)), "r"(value) : "memory");
+    asm volatile("{ .reg .b32 old; atom.release.cta.shared.exch.b32 old, [%0], %1; }" ::"r"(shared_address(word)),
+                 "r"(value)
+                 : "memory");
 }
 
 DEVICE uint32_t load_acquire_shared(const uint32_t *word)
 {
     uint32_t value;
-    asm volatile("ld.acquire.cta.shared.u32 %0, [%1];" : "=r"(value) : "r"(shared_address(word)) : "memory");
+    asm volatile("atom.acquire.cta.shared.or.b32 %0, [%1], 0;" : "=r"(value) : "r"(shared_address(word)) : "memory");
     return value;
 }
 

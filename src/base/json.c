@@ -1,17 +1,42 @@
 #include "base/json.h"
 
 #include <errno.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "base/file.h"
 
+/* What Jansson 2.14 and glibc take for each part of a tree, besides its text. */
+enum { OBJECT_BYTES = 224, ARRAY_BYTES = 128, STRING_BYTES = 64, MEMBER_BYTES = 40, ITEM_BYTES = 40 };
+
 static size_t string_end(const char *text, size_t length, size_t at)
 {
     for (at++; at < length && text[at] != '"'; at++)
         at += text[at] == '\\';
     return at < length ? at + 1 : length;
+}
+
+/* Within about a half. A tree can be 80 times the size of its text, so a limit on the text does not bound it. */
+static size_t estimate_tree_bytes(const char *text, size_t length)
+{
+    static const uint8_t costs[256] = {
+        ['{'] = OBJECT_BYTES, ['['] = ARRAY_BYTES, ['"'] = STRING_BYTES, [':'] = MEMBER_BYTES, [','] = ITEM_BYTES};
+    size_t bytes = 0;
+    for (size_t at = 0; at < length; at = text[at] == '"' ? string_end(text, length, at) : at + 1)
+        bytes += costs[(uint8_t)text[at]];
+    return bytes;
+}
+
+static bool starts_with(const char *text, size_t length, const char *prefix)
+{
+    return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
+}
+
+size_t json_mark_bytes(const char *text, size_t length)
+{
+    return starts_with(text, length, "\xef\xbb\xbf") ? 3 : 0;
 }
 
 static bool is_number_byte(char c)
@@ -28,10 +53,17 @@ static bool is_oversized_integer(const char *number)
     return errno == ERANGE && *end == '\0';
 }
 
-/* Copies the text, adding ".0" to each integer that Jansson would reject. */
-static bool widen_integers(const char *text, size_t length, buffer *out)
+/* Copies the text, respelling the numbers that Python reads and Jansson does not. */
+static bool respell_numbers(const char *text, size_t length, bool takes_infinity, buffer *out)
 {
+    static const char infinity[] = "Infinity";
     for (size_t at = 0, end; at < length; at = end) {
+        if (takes_infinity && starts_with(text + at, length - at, infinity)) {
+            end = at + strlen(infinity);
+            if (!buffer_append_text(out, "1e308"))
+                return false;
+            continue;
+        }
         bool number = is_number_byte(text[at]);
         end = text[at] == '"' ? string_end(text, length, at) : at + 1;
         while (number && end < length && is_number_byte(text[end]))
@@ -45,22 +77,39 @@ static bool widen_integers(const char *text, size_t length, buffer *out)
     return true;
 }
 
-furl_status json_parse(const char *text, size_t length, const char *name, json_t **out, furl_error *error)
+static furl_status check_text(const char *text, size_t length, const char *name, furl_error *error)
 {
-    static const char git_lfs[] = "version https://git-lfs";
-    *out = NULL;
-    if (length >= strlen(git_lfs) && memcmp(text, git_lfs, strlen(git_lfs)) == 0)
+    if (starts_with(text, length, "version https://git-lfs"))
         return fail(error, FURL_BAD_FILE, "%s is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
+    if (starts_with(text, length, "\xff\xfe") || starts_with(text, length, "\xfe\xff"))
+        return fail(error, FURL_BAD_FILE, "%s is UTF-16 text; save it as UTF-8", name);
+    if (estimate_tree_bytes(text, length) > JSON_MAX_TREE_BYTES)
+        return fail(error, FURL_TOO_LARGE, "%s has too many JSON values to read within the limit of %d MiB", name,
+                    JSON_MAX_TREE_BYTES >> 20);
+    return FURL_OK;
+}
+
+static furl_status parse(const char *text, size_t length, const char *name, bool takes_infinity, json_t **out,
+                         furl_error *error)
+{
+    *out = NULL;
+    furl_status status = check_text(text, length, name, error);
+    if (status != FURL_OK)
+        return status;
+    size_t mark_bytes = json_mark_bytes(text, length);
+    text = length > 0 ? text + mark_bytes : "";
+    length -= mark_bytes;
 
     const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL;
     json_error_t problem;
-    *out = json_loadb(length > 0 ? text : "", length, flags, &problem);
-    if (!*out && json_error_code(&problem) == json_error_numeric_overflow) {
-        buffer widened = {0};
-        bool copied = widen_integers(text, length, &widened);
+    *out = json_loadb(text, length, flags, &problem);
+    if (!*out && (json_error_code(&problem) == json_error_numeric_overflow ||
+                  (takes_infinity && json_error_code(&problem) == json_error_invalid_syntax))) {
+        buffer respelled = {0};
+        bool copied = respell_numbers(text, length, takes_infinity, &respelled);
         if (copied)
-            *out = json_loadb(widened.data, widened.length, flags, &problem);
-        buffer_free(&widened);
+            *out = json_loadb(respelled.data, respelled.length, flags, &problem);
+        buffer_free(&respelled);
         if (!copied)
             return fail_memory(error, name);
     }
@@ -73,6 +122,11 @@ furl_status json_parse(const char *text, size_t length, const char *name, json_t
                 problem.column, problem.text);
 }
 
+furl_status json_parse(const char *text, size_t length, const char *name, json_t **out, furl_error *error)
+{
+    return parse(text, length, name, false, out, error);
+}
+
 furl_status json_read_object(const char *folder, const char *name, size_t limit_bytes, json_t **out, furl_error *error)
 {
     *out = NULL;
@@ -82,7 +136,7 @@ furl_status json_read_object(const char *folder, const char *name, size_t limit_
     buffer text = {0};
     furl_status status = file_read(path, limit_bytes, &text, error);
     if (status == FURL_OK)
-        status = json_parse(text.data, text.length, path, out, error);
+        status = parse(text.data, text.length, path, true, out, error);
     if (status == FURL_OK && !json_is_object(*out)) {
         json_decref(*out);
         *out = NULL;

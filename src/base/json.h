@@ -7,11 +7,18 @@
 
 #include "base/error.h"
 
-/* Accepts any value at the top, "\u0000" in strings, and integers past 64 bits, which become reals. `name` is for
- * messages. */
+/* Text whose tree would take more memory than about this is refused before it is parsed. */
+enum { JSON_MAX_TREE_BYTES = 192 << 20 };
+
+/* The length of the byte order mark with which some editors begin a file, or 0. */
+size_t json_mark_bytes(const char *text, size_t length);
+
+/* Accepts a byte order mark, any value at the top, "\u0000" in strings, and integers past 64 bits, which become reals.
+ * `name` is for messages. */
 furl_status json_parse(const char *text, size_t length, const char *name, json_t **out, furl_error *error);
 
-/* Reads folder/name, which must hold an object. A missing file is FURL_NOT_FOUND. */
+/* Reads folder/name, which must hold an object. A missing file is FURL_NOT_FOUND. Python writes Infinity into some
+ * configs, and that is read as 1e308. */
 furl_status json_read_object(const char *folder, const char *name, size_t limit_bytes, json_t **out, furl_error *error);
 
 #endif

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "engine/api/handles.h"
@@ -21,29 +22,40 @@ static furl_status encode(const furl_tokenizer *vocabulary, const buffer *text, 
     return FURL_OK;
 }
 
-static furl_status read_ids(const json_t *array, size_t id_limit, int32_t *tokens, furl_error *error)
+static const char *skip_space(const char *at)
 {
-    if (!json_is_array(array))
-        return fail(error, FURL_BAD_ARGUMENT, "--decode needs a JSON array of ids, such as [1, 2, 3]");
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        const json_t *item = json_array_get(array, i);
-        json_int_t id = json_is_integer(item) ? json_integer_value(item) : -1;
-        if (id < 0 || (size_t)id >= id_limit)
-            return fail(error, FURL_BAD_ARGUMENT, "item %zu of the array is not a token; use ids from 0 to %zu", i,
+    return at + strspn(at, " \t\r\n");
+}
+
+/* By hand, since Jansson's tree of the ids of a long text would take gigabytes. */
+static furl_status read_ids(const buffer *json, size_t id_limit, int32_t *tokens, size_t *count, furl_error *error)
+{
+    const char *start = json->length > 0 ? json->data : "";
+    const char *at = skip_space(start + json_mark_bytes(start, json->length));
+    bool is_array = *at == '[';
+    at = skip_space(at + is_array);
+    for (bool more = is_array && *at != ']'; more; at = skip_space(at + more)) {
+        char *end;
+        unsigned long id = strtoul(at, &end, 10);
+        if (*at < '0' || *at > '9' || id >= id_limit)
+            return fail(error, FURL_BAD_ARGUMENT, "item %zu of the array is not a token; use ids from 0 to %zu", *count,
                         id_limit - 1);
-        tokens[i] = (int32_t)id;
+        tokens[(*count)++] = (int32_t)id;
+        at = skip_space(end);
+        more = *at == ',';
     }
+    if (!is_array || *at != ']' || skip_space(at + 1) != start + json->length)
+        return fail(error, FURL_BAD_ARGUMENT, "--decode needs a JSON array of ids, such as [1, 2, 3]");
     return FURL_OK;
 }
 
 static furl_status decode(const furl_tokenizer *vocabulary, const buffer *json, uint32_t flags, furl_error *error)
 {
-    json_t *array = json_loadb(json->data, json->length, 0, NULL);
-    size_t count = json_array_size(array);
-    int32_t *tokens = calloc(count + 1, sizeof *tokens);
+    size_t count = 0;
+    int32_t *tokens = calloc(json->length / 2 + 1, sizeof *tokens);
     char *text = NULL;
     size_t length;
-    furl_status status = tokens ? read_ids(array, tokenizer_size(tokenizer_of(vocabulary)), tokens, error)
+    furl_status status = tokens ? read_ids(json, tokenizer_size(tokenizer_of(vocabulary)), tokens, &count, error)
                                 : fail_memory(error, "tokens");
     if (status == FURL_OK)
         status = furl_detokenize(vocabulary, tokens, count, flags, &text, &length, error);
@@ -51,7 +63,6 @@ static furl_status decode(const furl_tokenizer *vocabulary, const buffer *json, 
         status = print_untrusted(text, length, error);
     furl_free(text);
     free(tokens);
-    json_decref(array);
     return status;
 }
 

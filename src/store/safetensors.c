@@ -168,7 +168,7 @@ static furl_status parse_header(const byte_source *source, size_t header_bytes, 
         status = json_parse(text, header_bytes, "its header", out, &cause);
         if (status != FURL_OK)
             error_set(error, status, "%s: %s%s", source->name, cause.message,
-                      status == FURL_BAD_FILE ? "; download the file again" : "");
+                      status == FURL_OUT_OF_MEMORY ? "" : "; download the file again");
     }
     free(text);
     if (status == FURL_OK && !json_is_object(*out))

@@ -48,6 +48,8 @@ static void bad_text_is_refused_with_its_place(void **state)
         {"\"\xff\"", "not valid JSON"},
         {"[99999999999999999999, \"\\", "not valid JSON"},
         {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+        {"\xff\xfe{", "save it as UTF-8"},
+        {"[Infinity]", "not valid JSON"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         json_t *value = json_null();
@@ -66,6 +68,41 @@ static void deep_nesting_is_refused(void **state)
     json_t *value;
     furl_error error;
     assert_fails(json_parse(text, sizeof text, "deep.json", &value, &error), &error, FURL_BAD_FILE, "depth");
+}
+
+static void small_values_that_would_fill_the_memory_are_refused_unless_they_are_text(void **state)
+{
+    (void)state;
+    static char text[15 << 20];
+    const char *items[] = {"{},", "[],", "\"\",", "10,"};
+    json_t *value;
+    furl_error error;
+    for (size_t i = 0; i < COUNT_OF(items); i++) {
+        for (size_t at = 0; at < sizeof text; at += 3)
+            memcpy(text + at, items[i], 3);
+        text[0] = '[';
+        assert_fails(json_parse(text, sizeof text, "wide.json", &value, &error), &error, FURL_TOO_LARGE, "too many");
+    }
+    size_t length = 1 << 20;
+    memset(text, '{', length);
+    text[0] = text[length - 1] = '"';
+    assert_ok(json_parse(text, length, "text.json", &value, &error), &error);
+    json_decref(value);
+}
+
+static void a_file_may_have_a_byte_order_mark_and_pythons_infinity(void **state)
+{
+    (void)state;
+    test_path folder = temp_folder();
+    write_test_text(folder.text, "a.json",
+                    "\xef\xbb\xbf{\"low\": -Infinity, \"high\": Infinity, \"text\": \"Infinity\"}");
+    json_t *value;
+    furl_error error;
+    assert_ok(json_read_object(folder.text, "a.json", 100, &value, &error), &error);
+    assert_true(json_real_value(json_object_get(value, "low")) < -1e300);
+    assert_true(json_real_value(json_object_get(value, "high")) > 1e300);
+    assert_string_equal(json_string_value(json_object_get(value, "text")), "Infinity");
+    json_decref(value);
 }
 
 static void a_file_must_hold_an_object_within_the_limit(void **state)
@@ -92,6 +129,8 @@ int main(void)
         cmocka_unit_test(only_integers_past_64_bits_become_reals),
         cmocka_unit_test(bad_text_is_refused_with_its_place),
         cmocka_unit_test(deep_nesting_is_refused),
+        cmocka_unit_test(small_values_that_would_fill_the_memory_are_refused_unless_they_are_text),
+        cmocka_unit_test(a_file_may_have_a_byte_order_mark_and_pythons_infinity),
         cmocka_unit_test(a_file_must_hold_an_object_within_the_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

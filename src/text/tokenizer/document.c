@@ -131,7 +131,8 @@ furl_status document_read(document *self, const char *path, furl_error *error)
     furl_status status = file_read(path, FILE_LIMIT_BYTES, &self->text, error);
     if (status != FURL_OK)
         return status;
-    slice model = find_member(slice_of(&self->text), "\"model\"");
+    size_t mark_bytes = json_mark_bytes(self->text.data, self->text.length);
+    slice model = find_member((slice){self->text.data + mark_bytes, self->text.length - mark_bytes}, "\"model\"");
     self->vocab = find_member(model, "\"vocab\"");
     self->merges = find_member(model, "\"merges\"");
     buffer rest = {0};

@@ -59,7 +59,7 @@ typedef struct {
     uint32_t page_tokens;
     size_t page_bytes[PLAN_MAX_GROUPS];
     uint32_t max_rows;
-    uint32_t max_picks; /* rows of one batch that may pick */
+    uint32_t max_picks; /* rows of one batch that may pick; before loading, a bound on that, or 0 */
     uint32_t max_rounds;
 } backend_info;
 

@@ -158,7 +158,11 @@ static furl_status prepare(bench_state *state, const char *name, furl_error *err
     if (status != FURL_OK)
         return status;
     state->largest = largest_workload(flags, state->model);
-    status = flags->lists_knobs ? FURL_OK : measure_check_length(&state->largest, context, error);
+    if (!flags->lists_knobs) {
+        state->options.least_batch = state->largest.batch;
+        state->options.least_batch_tokens = (size_t)flags->prompt_tokens + flags->steps;
+        status = measure_check_length(&state->largest, context, error);
+    }
     if (status == FURL_OK && flags->trace_path)
         status = trace_file_open(&state->session.trace, flags->trace_path, error);
     return status;

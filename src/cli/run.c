@@ -189,6 +189,8 @@ static int run_model(run_flags *flags)
         status = furl_model_open(state.folder, &options, &state.voice.model, &error);
     clear_progress();
     if (status == FURL_OK) {
+        if (flags->prompt && !flags->raw && !state.voice.chat)
+            print_note("%s has no chat template, so the prompt is continued as it is, as with --raw", flags->name);
         choose_settings(flags, &state.voice);
         status = is_chat(flags) ? chat(&state.voice, state.messages, &error) : answer(flags, &state, &error);
     }

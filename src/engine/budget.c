@@ -14,6 +14,9 @@ enum {
     MOST_PAGE_TOKENS = 256,
     MOST_ROWS = 2048,
     MOST_PICKS = 256,
+    /* When memory is short, the back ends that use the host's keep their batches within these. */
+    HOST_ROWS = 256,
+    HOST_PICKS = 64,
 };
 
 static size_t weight_count(const plan_weight *matrix)
@@ -67,13 +70,16 @@ static size_t estimate_weight_bytes(const budget *self)
     return (size_t)((double)plan_parameter_count(&self->model->forward) * each * 1.03);
 }
 
-static size_t estimate_scratch_bytes(const plan *forward)
+static size_t estimate_scratch_bytes(const budget *self)
 {
+    const plan *forward = &self->model->forward;
+    size_t rows = self->is_gpu ? MOST_ROWS : HOST_ROWS;
+    size_t picks = self->is_gpu ? MOST_PICKS : HOST_PICKS;
     size_t width = 0;
     for (size_t i = 0; i < forward->buffer_count; i++)
         width += forward->buffers[i].width;
     size_t vocabulary = plan_vocabulary(forward);
-    return ((width - vocabulary) * MOST_ROWS + vocabulary * MOST_PICKS) * sizeof(float) + 16 * MIB;
+    return ((width - vocabulary) * rows + vocabulary * picks) * sizeof(float) + 16 * MIB;
 }
 
 static size_t kv_bytes(const plan *forward, size_t tokens)
@@ -111,7 +117,7 @@ static furl_status refuse(const budget *self, size_t model_bytes, size_t context
 
 static size_t estimate_model_bytes(const budget *self)
 {
-    return estimate_weight_bytes(self) + estimate_scratch_bytes(&self->model->forward);
+    return estimate_weight_bytes(self) + estimate_scratch_bytes(self);
 }
 
 static size_t estimate_context_bytes(const budget *self)
@@ -119,14 +125,30 @@ static size_t estimate_context_bytes(const budget *self)
     return kv_bytes(&self->model->forward, round_up(self->least_context, MOST_PAGE_TOKENS));
 }
 
+static size_t least_weight_bytes(const budget *self)
+{
+    return plan_parameter_count(&self->model->forward) / 8 * (self->weights == WEIGHTS_PACKED ? LEAST_PACKED_BITS : 16);
+}
+
 furl_status budget_check_early(const budget *self, furl_error *error)
 {
-    const plan *forward = &self->model->forward;
-    size_t bits = self->weights == WEIGHTS_PACKED ? LEAST_PACKED_BITS : 16;
-    size_t least_bytes = plan_parameter_count(forward) / 8 * bits + kv_bytes(forward, self->least_context);
-    if (least_bytes <= self->device->info.free_bytes)
+    if (least_weight_bytes(self) + kv_bytes(&self->model->forward, self->least_context) <=
+        self->device->info.free_bytes)
         return FURL_OK;
     return refuse(self, estimate_model_bytes(self), estimate_context_bytes(self), error);
+}
+
+furl_status budget_check_batch(const budget *self, uint32_t sequences, size_t tokens, furl_error *error)
+{
+    const backend_info *info = &self->device->info;
+    uint32_t most = info->max_picks > 0 ? info->max_picks : MOST_PICKS;
+    if (sequences > most)
+        return fail(error, FURL_TOO_LARGE, "a batch of %u is past this device's limit; use --batch %u or less",
+                    sequences, most);
+    if (least_weight_bytes(self) + kv_bytes(&self->model->forward, tokens) * sequences > info->free_bytes)
+        return fail(error, FURL_OUT_OF_MEMORY,
+                    "there is too little memory for the KV of a batch of %u; lower --batch, --prompt or -n", sequences);
+    return FURL_OK;
 }
 
 void budget_explain_failed_load(const budget *self, furl_error *error)

@@ -42,8 +42,15 @@ static furl_status load(engine *self, const engine_options *options, uint32_t *p
 {
     uint32_t least_context =
         options->backend.context > 0 ? self->context : (uint32_t)min_size(self->context, LEAST_DEFAULT_CONTEXT);
-    budget memory = {self->model, self->device, self->weights, options->backend.memory_bytes, least_context};
+    budget memory = {.model = self->model,
+                     .device = self->device,
+                     .is_gpu = self->where.kind == DEVICE_CUDA,
+                     .weights = self->weights,
+                     .asked_bytes = options->backend.memory_bytes,
+                     .least_context = least_context};
     furl_status status = budget_check_early(&memory, error);
+    if (status == FURL_OK)
+        status = budget_check_batch(&memory, options->least_batch, options->least_batch_tokens, error);
     if (status != FURL_OK)
         return status;
     double start = clock_seconds();

@@ -14,9 +14,11 @@ typedef struct {
 /* Zero is the default of every field. */
 typedef struct {
     device_id where;
-    backend_options backend;  /* a context of 0 is the model's limit, or as much of it as fits */
-    backend_opener open_with; /* takes the place of `where`, for a back end that has no name */
-    bool untuned;             /* leave the tuning cache unread */
+    backend_options backend;   /* a context of 0 is the model's limit, or as much of it as fits */
+    backend_opener open_with;  /* takes the place of `where`, for a back end that has no name */
+    bool untuned;              /* leave the tuning cache unread */
+    uint32_t least_batch;      /* refuse, before loading, what could not run so many sequences at once */
+    size_t least_batch_tokens; /* in each of them */
     progress on_progress;
     warning_sink on_warning;
 } engine_options;

@@ -53,6 +53,11 @@ def test_a_lying_header(refused, model, command, lie):
     assert re.search("model.safetensors.*tensor.*download", refused(*command, model))
 
 
+def test_a_header_of_countless_empty_items(refused, model):
+    write_weights(model, {"a": [{}] * 1_000_000}, b"")
+    assert re.search("model.safetensors.*too many JSON values.*download", refused("inspect", model))
+
+
 @pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "config.json"])
 def test_a_git_lfs_pointer(refused, model, name):
     (model / name).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n")
@@ -61,7 +66,7 @@ def test_a_git_lfs_pointer(refused, model, name):
 
 @each(LOADERS)
 def test_an_unknown_architecture(refused, model, edit, command):
-    edit("config.json", model_type="mamba", architectures=["MambaForCausalLM"])
+    edit("config.json", model_type="mamba", architectures=["MambaForCausalLM"], step_limit=[0, float("inf")])
     assert re.search("mamba.*llama", refused(*command, model), re.IGNORECASE)
 
 
@@ -92,6 +97,20 @@ def test_too_little_memory_names_a_size_that_works(bitfurl, model, edit, device,
             bitfurl(*command, named[1])
             refusals += 1
     assert refusals >= 3
+
+
+def test_the_size_that_a_refusal_names_is_near_the_models_own(refused, model, edit):
+    edit("config.json", vocab_size=150_000, hidden_size=1024, tie_word_embeddings=True)
+    line = refused("bench", "--shape", model, "--device=cpu", "--weights=bf16", "--memory=1M")
+    embedding_mib = 150_000 * 1024 * 2 / 2**20
+    assert embedding_mib < int(re.search(r"--memory (\d+)MiB", line)[1]) < 1.3 * embedding_mib
+
+
+def test_too_large_a_batch_is_refused_before_loading(refused, model):
+    """Only a refusal after loading knows how large a batch the memory holds."""
+    command = ("bench", model, "--device=ref", "--prompt=400", "--memory=2M", "--batch")
+    assert "use --batch 64 or less" in refused(*command, "1,65")
+    assert "KV of a batch of 64; lower --batch" in refused(*command, 64)
 
 
 def test_a_model_far_larger_than_the_machine_is_refused_before_loading(refused, model, edit):
@@ -126,7 +145,10 @@ def test_other_bad_values(refused, model, tmp_path):
     assert "cannot write" in refused("run", model, "hi", "--logits", tmp_path / "absent" / "logits")
     assert "not a regular file" in refused("run", model, "hi", "--logits", tmp_path)
     assert "0 to 210" in refused("tokenize", model, "--decode", "[211]")
-    assert "JSON array" in refused("tokenize", model, "--decode", "1,2")
+    for ids in ("[1,]", "[-1]", "[{}]", "[", f"[{2**64 + 1}]"):
+        assert "is not a token" in refused("tokenize", model, "--decode", ids)
+    for ids in ("", "1,2", "[1 2]", "[1.5]", "[1", "[1]]", "[1]\0"):
+        assert "JSON array" in refused("tokenize", model, "--decode", stdin=ids)
     assert "not valid JSON" in refused("template", model, stdin="{")
 
 

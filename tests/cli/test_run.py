@@ -24,11 +24,20 @@ def test_a_prompt_has_exactly_one_bos_with_or_without_the_template(run):
     assert run("-n", 1, "--raw", stdin="a\nb\n")["prompt_tokens"] == [1, *ids("a\nb\n")]
 
 
-def test_a_model_with_no_template_continues_the_prompt_but_cannot_chat(run, model, refused):
+def test_a_model_with_no_template_continues_the_prompt_but_cannot_chat(run, bitfurl, model, refused):
     (model / "tokenizer_config.json").unlink()
     assert run("hi", "-n", 1)["prompt_tokens"] == [1, *ids("hi")]
+    assert "no chat template" in bitfurl("run", model, "hi", "-n", 1).stderr
+    assert "no chat template" not in bitfurl("run", model, "hi", "-n", 1, "--raw").stderr
     assert "no chat template" in refused("run", model)
     assert "no chat template" in refused("run", model, "hi", "--system", "x")
+
+
+def test_files_that_a_windows_editor_saved_give_the_same_reply(run, model):
+    before = run(*SOME, "-n", 3)
+    for file in model.glob("*.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()), indent=1), encoding="utf-8-sig", newline="\r\n")
+    assert run(*SOME, "-n", 3)["logits_hash"] == before["logits_hash"]
 
 
 def test_the_streamed_text_is_the_decoded_tokens(run, bitfurl, model):

@@ -85,6 +85,7 @@ furl_status ref_backend_open(const backend_options *options, backend **out, furl
         .name = "reference",
         .strategy = "scalar",
         .free_bytes = options->memory_bytes > 0 ? options->memory_bytes : host_available_bytes(),
+        .max_picks = REF_MAX_PICKS,
     };
     self->format = options->weights;
     self->context = options->context;

@@ -114,7 +114,6 @@ furl_status ref_load(backend *base, const plan *model, const tensor_reader *read
         return fail_memory(error, "the weights");
     base->info.page_tokens = REF_PAGE_TOKENS;
     base->info.max_rows = REF_MAX_ROWS;
-    base->info.max_picks = REF_MAX_PICKS;
     base->info.max_rounds = REF_MAX_ROUNDS;
     for (size_t group = 0; group < model->group_count; group++)
         base->info.page_bytes[group] = REF_PAGE_TOKENS * plan_kv_bytes_per_token(&model->groups[group]);

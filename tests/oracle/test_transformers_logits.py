@@ -70,8 +70,8 @@ def random_prompt(reference, length):
     return random.Random(length).choices(range(reference.exact.config.vocab_size), k=length)
 
 
-def check(binary, folder, reference, target, prompt, run=generate_both_ways):
-    ours = run(binary, folder, target, prompt, POSITIONS, temperature=1)
+def check(binary, folder, reference, target, prompt):
+    ours = generate_both_ways(binary, folder, target, prompt, POSITIONS, temperature=1)
     assert_as_close_as_bf16(ours.logits, *reference.logits(prompt, ours.tokens))
 
 
@@ -87,6 +87,16 @@ def random_model(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def real_reference(real_model):
     return Reference(real_model)
+
+
+@pytest.fixture(scope="module")
+def real_prompt(real_model, real_reference):
+    from tokenizers import Tokenizer
+
+    if not (real_model / "tokenizer.json").exists():
+        return random_prompt(real_reference, 21)
+    text = "The lighthouse keeper kept a diary for forty years. This is what she wrote on its last page:"
+    return Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(text).ids
 
 
 @pytest.fixture(scope="module")
@@ -108,17 +118,16 @@ def test_a_random_sharded_model_of_each_family(binary, random_model, target):
     check(binary, folder, reference, target, random_prompt(reference, 37))
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_real_model(binary, real_model, real_reference, target):
-    from tokenizers import Tokenizer
+@pytest.mark.parametrize("target", ["cpu", *CUDA_TARGETS])
+def test_the_real_model(binary, real_model, real_reference, real_prompt, target):
+    check(binary, real_model, real_reference, target, real_prompt)
 
-    if (real_model / "tokenizer.json").exists():
-        text = "The lighthouse keeper kept a diary for forty years. This is what she wrote on its last page:"
-        prompt = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(text).ids
-    else:
-        prompt = random_prompt(real_reference, 21)
-    # The scalar back end takes minutes here, so only the smaller models compare its two kinds of weights.
-    check(binary, real_model, real_reference, target, prompt, generate if target == "ref" else generate_both_ways)
+
+def test_the_real_model_on_the_scalar_back_end(binary, real_model, real_reference, real_prompt):
+    """It would take minutes to unpack every weight for every token, so it reads the CPU's reply as one prompt."""
+    tokens = generate(binary, real_model, "cpu", real_prompt, POSITIONS, temperature=1).tokens
+    ours = generate(binary, real_model, "ref", real_prompt + tokens[:-1], 1, prompt_logits=True)
+    assert_as_close_as_bf16(ours.logits[-POSITIONS:], *real_reference.logits(real_prompt, tokens))
 
 
 @pytest.mark.parametrize("target", CUDA_TARGETS)

@@ -52,6 +52,7 @@ def generate(
     *,
     weights: str = "packed",
     temperature: float = 0,
+    prompt_logits: bool = False,
 ) -> Generated:
     device, _, strategy = target.partition("-")
     if device == "cuda":
@@ -61,13 +62,15 @@ def generate(
         command = [binary, "run", model, "--tokens", ",".join(map(str, prompt)), "-n", count, "--ignore-eos"]
         command += ["--temperature", temperature, "--seed", 1, "--logits", file, "--json"]
         command += ["--device", device, "--weights", weights, *(["--strategy", strategy] if strategy else [])]
+        command += ["--prompt-logits"] if prompt_logits else []
         done = subprocess.run([str(word) for word in command], capture_output=True, timeout=900, check=False)
         errors = done.stderr.decode(errors="replace")
         if done.returncode == 1 and "this build has no CUDA back end" in errors:
             pytest.skip(errors.strip())
         assert done.returncode == 0, errors
         result = Generated(json.loads(done.stdout)["tokens"], read_logits(file))
-    assert len(result.tokens) == len(result.logits) == count
+    assert len(result.tokens) == count
+    assert len(result.logits) == count + (len(prompt) - 1 if prompt_logits else 0)
     return result
 
 

@@ -1,10 +1,11 @@
-"""Fixtures for every Python test: the binary, and the outside data that a test skips without."""
+"""Fixtures for every Python test: the binary, a hub on loopback, and the outside data that a test skips without."""
 
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
+from support.mock_hub import NAME, NEEDED, UNNEEDED, Hub
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +55,21 @@ def real_model():
     if not folder or not Path(folder).is_dir():
         pytest.skip("FURL_TEST_MODEL does not name a folder that holds SmolLM2-135M-Instruct")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A running hub, and an environment that knows of no other hub, cache, token or proxy."""
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_", "XDG_")) or name.lower().endswith(("_proxy", "_bundle")):
+            monkeypatch.delenv(name)
+    running = Hub(NEEDED | UNNEEDED)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("HF_ENDPOINT", running.api.url + "/")
+    yield running
+    running.stop()
+
+
+@pytest.fixture
+def pull(bitfurl):
+    return lambda name=NAME, **env: Path(bitfurl("pull", name, env=env).stdout.strip())

@@ -53,11 +53,11 @@ def test_formats_that_do_not_fit_together_run_apart_or_are_left_out(bitfurl, mod
 def test_knobs_are_swept_and_each_row_is_traced(bitfurl, bench, refused, model, tmp_path):
     assert "threads=1,2 " in bitfurl("bench", model, *QUICK, "--list-knobs").stdout
     trace = tmp_path / "trace.json"
-    rows = bench("--weights=packed", "--knob", "threads=1,2", "--knob", "pre*=512,1024", "--trace", trace)
+    rows = bench("--weights=packed", "--knob", "threads=1,2", "--knob", "*prefetch*=512,1024", "--trace", trace)
     assert [tuple(row["knobs"].values()) for row in rows] == [(t, p) for t in ("1", "2") for p in ("512", "1024")]
     events = json.loads(trace.read_text())["traceEvents"]
     titles = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
-    assert titles[3] == "packed, batch 1, threads=2, pre*=512"
+    assert titles[3] == "packed, batch 1, threads=2, *prefetch*=512"
     assert {event["pid"] for event in events if event["ph"] == "X" and event["dur"] > 0} == set(titles) == {1, 2, 3, 4}
     assert "--list-knobs" in refused("bench", model, *QUICK, "--knob", "threads=77")
 

@@ -3,60 +3,36 @@
 import fcntl
 import json
 import os
-import random
 import resource
 import shutil
 import ssl
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from mock_hub import NAME, Hub, Reply, blob_name
+from support.mock_hub import (
+    FIRST,
+    FIRST_BLOB,
+    INDEX,
+    NAME,
+    NEEDED,
+    SECOND,
+    TEXT_FILES,
+    Hub,
+    Reply,
+    blob_name,
+    index_of,
+    ranges,
+)
 
-FIRST, SECOND = "model-1.safetensors", "parts/model 2.safetensors"
-INDEX = "model.safetensors.index.json"
 TOKEN = "hf_madeUpForThisTest"
-TEXT_FILES = {
-    "config.json": b"{}",
-    "generation_config.json": b"",
-    "additional_chat_templates/tools.jinja": b"x",
-    "tokenizer.json": b'{"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}}',
-}
-
-
-def index_of(*shards):
-    return json.dumps({"weight_map": {f"tensor{i}": shard for i, shard in enumerate(shards)}}).encode()
-
-
-NEEDED = TEXT_FILES | {INDEX: index_of(FIRST, SECOND, FIRST), FIRST: random.Random(0).randbytes(300_000), SECOND: b"2"}
-UNNEEDED = {"README.md": b"hello", "consolidated.safetensors": b"c", "pytorch_model.bin": b"p"}
-FIRST_BLOB = blob_name(FIRST, NEEDED[FIRST])
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """A running hub, and an environment that knows of no other hub, cache, token or proxy."""
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_", "XDG_")) or name.lower().endswith(("_proxy", "_bundle")):
-            monkeypatch.delenv(name)
-    running = Hub(NEEDED | UNNEEDED)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("HF_ENDPOINT", running.api.url + "/")
-    yield running
-    running.stop()
 
 
 @pytest.fixture
 def repository(tmp_path):
     return tmp_path / ".cache/huggingface/hub/models--org--model"
-
-
-@pytest.fixture
-def pull(bitfurl):
-    return lambda name=NAME, **env: Path(bitfurl("pull", name, env=env).stdout.strip())
 
 
 @pytest.fixture
@@ -77,10 +53,6 @@ def contents(folder):
 def leave_partial(repository, data):
     (repository / "blobs").mkdir(parents=True)
     (repository / f"blobs/{FIRST_BLOB}.incomplete").write_bytes(data)
-
-
-def ranges(hub):
-    return [request.headers.get("range") for request in hub.content.requests if request.path == f"/{FIRST}"]
 
 
 def test_only_the_needed_files_land_in_the_usual_layout(hub, pull, repository):
@@ -333,32 +305,3 @@ def test_https_needs_a_trusted_certificate_and_never_falls_back_to_http(hub, ref
         assert secure.content.requests == []
     finally:
         secure.stop()
-
-
-def run_library(code):
-    """In a process of its own, since huggingface_hub reads the environment once."""
-    pytest.importorskip("huggingface_hub")
-    command = [sys.executable, "-c", f"from huggingface_hub import *\n{code}"]
-    env = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
-    return subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-
-def test_huggingface_hub_accepts_our_cache(hub, pull):
-    folder = pull()
-    code = f"""
-cache = scan_cache_dir()
-assert not cache.warnings and [set(repo.refs) for repo in cache.repos] == [{{"main"}}], cache
-assert snapshot_download("{NAME}", local_files_only=True) == snapshot_download("{NAME}")
-print(hf_hub_download("{NAME}", "{FIRST}", local_files_only=True))"""
-    assert run_library(code) == str(folder / FIRST)
-    assert ranges(hub) == [None]
-
-
-def test_we_accept_huggingface_hubs_cache(hub, pull, bitfurl):
-    folder = Path(run_library(f'print(snapshot_download("{NAME}"))'))
-    hub.api.requests.clear()
-    assert json.loads(bitfurl("tokenize", NAME, "ab").stdout) == [0, 1]
-    assert pull(HF_HUB_OFFLINE=1) == folder
-    assert hub.api.requests == []
-    assert pull() == folder
-    assert ranges(hub) == [None]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import ssl
 import threading
 from collections.abc import Callable
@@ -127,3 +128,27 @@ class Hub:
     def stop(self) -> None:
         self.api.stop()
         self.content.stop()
+
+
+# The repository that the `hub` fixture serves.
+FIRST, SECOND = "model-1.safetensors", "parts/model 2.safetensors"
+INDEX = "model.safetensors.index.json"
+TEXT_FILES = {
+    "config.json": b"{}",
+    "generation_config.json": b"",
+    "additional_chat_templates/tools.jinja": b"x",
+    "tokenizer.json": b'{"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": []}}',
+}
+
+
+def index_of(*shards: str) -> bytes:
+    return json.dumps({"weight_map": {f"tensor{i}": shard for i, shard in enumerate(shards)}}).encode()
+
+
+NEEDED = TEXT_FILES | {INDEX: index_of(FIRST, SECOND, FIRST), FIRST: random.Random(0).randbytes(300_000), SECOND: b"2"}
+UNNEEDED = {"README.md": b"hello", "consolidated.safetensors": b"c", "pytorch_model.bin": b"p"}
+FIRST_BLOB = blob_name(FIRST, NEEDED[FIRST])
+
+
+def ranges(hub: Hub) -> list[str | None]:
+    return [request.headers.get("range") for request in hub.content.requests if request.path == f"/{FIRST}"]

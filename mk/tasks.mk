@@ -22,11 +22,12 @@ test:
 	@$(WITH_MODEL) $$(scripts/packages python) scripts/run_tests.py --build $(BUILD) $(TESTS)
 
 # A finding must not exit with 1, which tests of bad input expect. The real model is left out, for time.
+# Unrolled, with a check on each access, the CPU's kernels would take minutes to compile, and -Og does not unroll.
 sanitize: export ASAN_OPTIONS = exitcode=99
 sanitize: export UBSAN_OPTIONS = exitcode=99:print_stacktrace=1
 sanitize:
 	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/sanitize NVCC= CFLAGS='-O2 -g1 -fno-omit-frame-pointer $(SANITIZERS)' \
-		FURL_TEST_MODEL=none test
+		KERNEL_CFLAGS=-Og FURL_TEST_MODEL=none test
 
 oracle:
 	@scripts/packages install build hub venv

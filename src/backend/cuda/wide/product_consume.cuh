@@ -45,6 +45,9 @@ struct consumer {
             decode_tile(tile, overlay(), out);
         else
             clear_steps<0>(out);
+        // An arrival overtakes loads that are still queued behind another warpgroup's wgmma, and so may the next copy.
+        fence_shared_for_bulk();
+        __syncwarp();
         warp_arrive(&block.state->weights_empty[warp / GROUP_WARPS][weights.slot]);
         weights.advance(job.weight_slots);
         if (!tile.whole)

@@ -1,6 +1,7 @@
 # Whole jobs. Each installs what it lacks, and only then starts another make, which finds the new packages.
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
-PROMPT ?= Explain in two sentences why the sky is blue.
+# Not ?=, since zsh has a PROMPT of its own.
+PROMPT = Explain in two sentences why the sky is blue.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 # Every core, unless the caller gave -j.
@@ -11,10 +12,12 @@ WITH_MODEL = FURL_TEST_MODEL="$$(scripts/test-model $(BUILD)/bitfurl $(DEMO_MODE
 
 .PHONY: demo test sanitize oracle lint format bundle
 
+# Through the environment, so that neither make nor the shell reads anything into the text.
+demo: export DEMO_PROMPT := $(value PROMPT)
 demo:
 	@scripts/packages install build hub
 	@$(MAKE) $(SUBMAKE_FLAGS) all
-	$(BUILD)/bitfurl run $(DEMO_MODEL) "$(PROMPT)"
+	$(BUILD)/bitfurl run $(DEMO_MODEL) -- "$$DEMO_PROMPT"
 
 test:
 	@scripts/packages install build hub test

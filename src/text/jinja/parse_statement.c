@@ -140,13 +140,13 @@ static node *parse_macro(parser *p)
     node **parameters_end = &parameters;
     node **defaults_end = &defaults;
     jinja_expect(p, "(");
-    while (!skip(p, ")")) {
-        if (parameters)
+    for (bool is_first = true; !skip(p, ")"); is_first = false) {
+        if (!is_first)
             jinja_expect(p, ",");
         parameters_end = append_node(parameters_end, jinja_parse_name(p));
         if (skip(p, "="))
             defaults_end = append_node(defaults_end, jinja_parse_expression(p));
-        else if (defaults)
+        else if (defaults_end != &defaults)
             syntax_error(p->r, "a parameter with no default follows one that has a default");
     }
     macro->child[1] = parse_scope(p, parameters, "endmacro", false);

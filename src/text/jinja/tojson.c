@@ -34,13 +34,13 @@ static void encode_string(encoder *e, span text)
     size_t copied = 0;
     spend_bytes(e->r, text.length);
     jinja_write_text(e->r, &e->out, "\"");
-    for (size_t start = 0, end = 0; start < text.length; start = end) {
-        int32_t c = jinja_next_character(text, &end);
+    for (size_t at = 0, next = 0; at < text.length; at = next) {
+        int32_t c = jinja_next_character(text, &next);
         if (c >= ' ' && c != '"' && c != '\\' && (c <= '~' || !e->ascii_only))
             continue;
-        jinja_write(e->r, &e->out, span_between(text, copied, start));
+        jinja_write(e->r, &e->out, span_between(text, copied, at));
         encode_escape(e, c);
-        copied = end;
+        copied = next;
     }
     jinja_write(e->r, &e->out, span_between(text, copied, text.length));
     jinja_write_text(e->r, &e->out, "\"");

@@ -208,7 +208,6 @@ class attend_unit
             if (dim < kv.padded_dim)
                 *reinterpret_cast<uint4 *>(tile + kv_place(kv, head_kind(kind), position % KV_TILE_TOKENS, dim)) =
                     *reinterpret_cast<const uint4 *>(block().fresh_kv[kind] + dim);
-        fence_shared_for_bulk();
         __syncwarp();
     }
 
@@ -220,7 +219,6 @@ class attend_unit
             if (makes_kv && n + 1 == unit.tile_count)
                 insert_fresh_kv(tile);
             state.add_tile(kv, tile, position + 1 - (unit.first_tile + n) * KV_TILE_TOKENS, step.scale_log2);
-            __syncwarp();
             self.release(self.next_item + n, 1U << self.args.bundle_shift);
         }
         self.next_item += unit.tile_count;

@@ -95,9 +95,12 @@ struct consumer {
         return block().items[item % RING_SLOTS];
     }
 
-    // An item is free after one arrival for each tile of a bundle. The warp must have synchronized since its last read.
+    // An item is free after one arrival for each tile of a bundle. An arrival can overtake the warp's last reads, and
+    // without the fence so could the bulk copy that it lets in.
     DEVICE void release(uint32_t item, uint32_t arrivals) const
     {
+        fence_shared_for_bulk();
+        __syncwarp();
         if (lane_index() < arrivals)
             barrier_arrive(&block().empty[item % RING_SLOTS]);
     }

@@ -105,15 +105,10 @@ class linear_part
             for (uint32_t strip = 0; crew < crews && strip < strips; strip++) {
                 const uint32_t item = self.next_item + strip * crews + crew;
                 const ring_item tiles = self.take(item);
-                if (across_index >= across) {
-                    __syncwarp();
-                    self.release(item, 1);
-                    continue;
-                }
-                stream_tile(
-                    tile_of_bundle(tiles, self.warp - (crew << shift), whole), self.overlay(),
-                    [&] { self.release(item, 1); },
-                    [&](uint32_t nth, const uint32_t(&weights)[4]) { x.multiply(nth, weights, sums[0]); });
+                if (across_index < across)
+                    stream_tile(tile_of_bundle(tiles, self.warp - (crew << shift), whole), self.overlay(),
+                                [&](uint32_t nth, const uint32_t(&weights)[4]) { x.multiply(nth, weights, sums[0]); });
+                self.release(item, 1);
                 next_strip(strips);
             }
             self.next_item += strips * crews;

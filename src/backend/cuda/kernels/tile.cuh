@@ -47,8 +47,8 @@ DEVICE void load_words(uint32_t (&out)[4], const uint8_t *from)
     out[3] = words.w;
 }
 
-template <class Done, class Use>
-DEVICE void stream_raw_tile(const stored_tile &tile, Done done_reading, Use use)
+template <class Use>
+DEVICE void stream_raw_tile(const stored_tile &tile, Use use)
 {
     const uint8_t *first = tile.bytes + lane_index() * 16;
     const uint8_t *halves[2] = {first, first + (tile.whole ? GPU_HALF_RAW_BYTES : 0)};
@@ -60,8 +60,6 @@ DEVICE void stream_raw_tile(const stored_tile &tile, Done done_reading, Use use)
     for (uint32_t step = 0; step < TILE_STEPS; step++)
         if (step < TILE_STEPS / 2 || tile.whole)
             use(step, fragments[step]);
-    __syncwarp();
-    done_reading();
 }
 
 // The first patches stay in registers between the scatter and the wipe.
@@ -102,8 +100,8 @@ struct patch_list {
     }
 };
 
-template <bool USUAL, class Done, class Use>
-DEVICE void stream_packed_tile(const stored_tile &tile, uint8_t *overlay, Done done_reading, Use use)
+template <bool USUAL, class Use>
+DEVICE void stream_packed_tile(const stored_tile &tile, uint8_t *overlay, Use use)
 {
     const uint32_t lane = lane_index();
     const bool whole = USUAL || tile.whole;
@@ -144,8 +142,6 @@ DEVICE void stream_packed_tile(const stored_tile &tile, uint8_t *overlay, Done d
                 upper[half][n / 4][n % 4] |= (n < 2 ? bits << (2 - n) % 8 : bits >> (n - 2) % 8) & 0x04040404;
         }
     }
-    __syncwarp();
-    done_reading();
 
 #pragma unroll
     for (uint32_t step = 0; step < TILE_STEPS; step++) {
@@ -173,34 +169,33 @@ DEVICE void clear_overlay(uint8_t *overlay)
 }
 
 // Calls use(step, fragment) for each step that the tile has, as it is decoded, so that the tensor cores work beside
-// the decoding; and done_reading() once no lane will read the tile again.
+// the decoding.
 //
 // `overlay` is this warp's TILE_WEIGHTS bytes of zeros in shared memory: patches are scattered into it, read back by
 // the lanes that own them, and wiped.
-template <class Done, class Use>
-DEVICE void stream_tile(const stored_tile &tile, uint8_t *overlay, Done done_reading, Use use)
+template <class Use>
+DEVICE void stream_tile(const stored_tile &tile, uint8_t *overlay, Use use)
 {
     if (is_usual(tile))
-        stream_packed_tile<true>(tile, overlay, done_reading, use);
+        stream_packed_tile<true>(tile, overlay, use);
     else if (tile.mode == TILE_RAW)
-        stream_raw_tile(tile, done_reading, use);
+        stream_raw_tile(tile, use);
     else
-        stream_packed_tile<false>(tile, overlay, done_reading, use);
+        stream_packed_tile<false>(tile, overlay, use);
+    __syncwarp();
 }
 
-// The same, into an array. A tile of one half gives that half twice. On return no lane reads the tile again.
+// The same, into an array. A tile of one half gives that half twice.
 DEVICE void decode_tile(const stored_tile &tile, uint8_t *overlay, tile_fragments &out)
 {
-    stream_tile(
-        tile, overlay, [] {},
-        [&](uint32_t step, const uint32_t(&fragment)[4]) {
+    stream_tile(tile, overlay, [&](uint32_t step, const uint32_t(&fragment)[4]) {
 #pragma unroll
-            for (uint32_t n = 0; n < 4; n++) {
-                out[step][n] = fragment[n];
-                if (step < TILE_STEPS / 2)
-                    out[step + TILE_STEPS / 2][n] = fragment[n];
-            }
-        });
+        for (uint32_t n = 0; n < 4; n++) {
+            out[step][n] = fragment[n];
+            if (step < TILE_STEPS / 2)
+                out[step + TILE_STEPS / 2][n] = fragment[n];
+        }
+    });
 }
 
 #endif

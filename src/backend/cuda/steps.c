@@ -10,6 +10,7 @@
 enum {
     KIB = 1024,
     BATCH_CLASSES = 3,
+    DECODED_BYTES_PER_CLOCK = 16,   /* about what one block keeps up with, over a whole layer */
     SMALL_SHARED_BYTES = 128 * KIB, /* below this a ring is too short for bundles of four */
 };
 
@@ -40,7 +41,9 @@ struct steps {
 static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
 {
     ring_settings *ring = &runner->rings[class];
-    const uint32_t most_kib = (uint32_t)(gpu_describe(runner->model->device)->shared_bytes / KIB);
+    const gpu_facts *facts = gpu_describe(runner->model->device);
+    /* With the driver's 1 KiB, each choice is one of the sizes that can be taken from the L1 cache. */
+    const uint32_t most_kib = (uint32_t)(facts->shared_bytes / KIB);
     const struct {
         const char *name;
         knob_binding binding;
@@ -50,8 +53,16 @@ static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
         {"prefetch_kib", {.setting = &ring->prefetch_kib, runner->bulk ? 5 : 0, {0, 48, 96, 144, 192}}},
         {"prefetch_percent", {.setting = &ring->prefetch_percent, runner->bulk ? 5 : 0, {80, 88, 95, 105, 120}}},
     };
-    /* The driver adds 1 KiB, and takes the next step of 132, 164, 196 or 228 from the L1 cache. */
-    *ring = (ring_settings){most_kib, 48, runner->bulk ? 96 : 0, 95};
+    /* Barriers wait for the copies in flight and the relay does not, so one row can afford more. Where the bus outruns
+     * the decoding, the ring is always full and a long prefetch only crowds L2. */
+    const bool bus_outruns =
+        runner->model->packed && facts->bytes_per_clock > DECODED_BYTES_PER_CLOCK * facts->multiprocessors;
+    *ring = (ring_settings){.shared_kib = most_kib,
+                            .in_flight_kib = class == 0 ? 60 : 48,
+                            .prefetch_kib = !runner->bulk ? 0
+                                            : bus_outruns ? 48
+                                                          : 96,
+                            .prefetch_percent = 95};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         char name[sizeof knobs->knobs->name];
         (void)snprintf(name, sizeof name, "rows=%u loop %s", CLASS_ROWS[class], all[i].name);

@@ -62,7 +62,8 @@ $(BENCH_PROGRAMS): %: %.o $(BUILD)/libbitfurl.a
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ $(LDLIBS) -o $@
 
 $(TEST_PROGRAMS): %: %.o $(BUILD)/tests/support.a $(BUILD)/libbitfurl.a
-	$(CC) $(CFLAGS) $(LDFLAGS) -Wl,--start-group $^ -Wl,--end-group -lcmocka $(LDLIBS) -o $@
+	$(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) -Wl,--start-group $(filter %.a,$^) -Wl,--end-group -lcmocka \
+		$(LDLIBS) -o $@
 
 $(filter $(BUILD)/tests/backend/%,$(TEST_PROGRAMS)): $(BUILD)/tests/conformance.a
 

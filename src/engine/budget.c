@@ -141,10 +141,13 @@ furl_status budget_check_early(const budget *self, furl_error *error)
 furl_status budget_check_batch(const budget *self, uint32_t sequences, size_t tokens, furl_error *error)
 {
     const backend_info *info = &self->device->info;
-    uint32_t most = info->max_picks > 0 ? info->max_picks : MOST_PICKS;
-    if (sequences > most)
+    if (info->max_picks > 0 && sequences > info->max_picks)
         return fail(error, FURL_TOO_LARGE, "a batch of %u is past this device's limit; use --batch %u or less",
-                    sequences, most);
+                    sequences, info->max_picks);
+    if (sequences > MOST_PICKS)
+        return fail(error, FURL_TOO_LARGE,
+                    "a batch of %u is too large, since no device runs more than %d; lower --batch", sequences,
+                    MOST_PICKS);
     if (least_weight_bytes(self) + kv_bytes(&self->model->forward, tokens) * sequences > info->free_bytes)
         return fail(error, FURL_OUT_OF_MEMORY,
                     "there is too little memory for the KV of a batch of %u; lower --batch, --prompt or -n", sequences);

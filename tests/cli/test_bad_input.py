@@ -110,6 +110,7 @@ def test_too_large_a_batch_is_refused_before_loading(refused, model):
     """Only a refusal after loading knows how large a batch the memory holds."""
     command = ("bench", model, "--device=ref", "--prompt=400", "--memory=2M", "--batch")
     assert "use --batch 64 or less" in refused(*command, "1,65")
+    assert "a batch of 257" in refused("bench", model, "--batch=257")
     assert "KV of a batch of 64; lower --batch" in refused(*command, 64)
 
 

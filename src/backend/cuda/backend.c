@@ -12,12 +12,7 @@ static const char *const STRATEGY_NAMES[STRATEGY_COUNT] = {"auto", "loop",   "lo
 static furl_status open_logits(cuda_backend *self, furl_error *error)
 {
     const size_t row_bytes = program_stride(plan_vocabulary(self->model.plan)) * sizeof(float);
-    furl_status status = gpu_region_open(self->device, self->base.info.max_picks * row_bytes, &self->logits, error);
-    if (status == FURL_OK)
-        status = gpu_claim(self->device, self->logits.capacity_bytes, "the logits", error);
-    if (status == FURL_OK)
-        self->logits_claim_bytes = self->logits.capacity_bytes;
-    return status;
+    return claimed_open(self->device, self->base.info.max_picks * row_bytes, "the logits", &self->logits, error);
 }
 
 static furl_status open_runners(cuda_backend *self, furl_error *error)
@@ -35,15 +30,15 @@ static furl_status open_runners(cuda_backend *self, furl_error *error)
     }
     furl_status status = open_logits(self, error);
     if (status == FURL_OK)
-        status = program_open(&self->narrow, &self->model, STEPS_MAX_ROWS, (float *)self->logits.base, error);
+        status = program_open(&self->narrow, &self->model, STEPS_MAX_ROWS, (float *)self->logits.region.base, error);
     if (status == FURL_OK)
         status = steps_open(&self->model, &self->narrow, bulk, &self->knobs, &self->stepper, error);
     if (status == FURL_OK)
         status = uploader_open(&self->sender, &self->model, self->options.reproducible, info->max_rows, info->max_picks,
                                error);
     if (status == FURL_OK && self->wide_wanted.strategy != PRODUCTS_NONE)
-        status =
-            wide_open(&self->wide, &self->model, &self->wide_wanted, (float *)self->logits.base, &self->knobs, error);
+        status = wide_open(&self->wide, &self->model, &self->wide_wanted, (float *)self->logits.region.base,
+                           &self->knobs, error);
     if (status != FURL_OK)
         return status;
     if (self->strategy == STRATEGY_AUTO && self->wide_wanted.strategy != PRODUCTS_NONE)
@@ -105,8 +100,7 @@ static void close_backend(backend *base)
     wide_close(&self->wide);
     steps_close(self->stepper);
     program_close(&self->narrow);
-    gpu_release(self->device, self->logits_claim_bytes);
-    gpu_region_close(self->device, &self->logits);
+    claimed_close(self->device, &self->logits);
     if (self->model.device)
         device_model_close(&self->model);
     gpu_close(self->device);

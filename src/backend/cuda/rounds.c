@@ -11,14 +11,7 @@ enum { LOOKS_PER_POLL = 512 };
 static furl_status reserve_logits(cuda_backend *self, furl_error *error)
 {
     const size_t row_bytes = program_stride(self->sender.vocabulary) * sizeof(float);
-    const size_t bytes = self->sender.work.pick_count * row_bytes;
-    if (bytes <= self->logits.usable_bytes)
-        return FURL_OK;
-    gpu_release(self->device, self->logits_claim_bytes);
-    furl_status status = gpu_region_grow(self->device, &self->logits, bytes, "the logits", error);
-    self->logits_claim_bytes = self->logits.capacity_bytes - self->logits.usable_bytes;
-    (void)gpu_claim(self->device, self->logits_claim_bytes, "the logits", NULL);
-    return status;
+    return claimed_grow(self->device, &self->logits, self->sender.work.pick_count * row_bytes, error);
 }
 
 static furl_status send(cuda_backend *self, uint32_t rounds, bool units_for_prompts, furl_error *error)

@@ -2,6 +2,7 @@
 #ifndef FURL_BACKEND_CUDA_STATE_H
 #define FURL_BACKEND_CUDA_STATE_H
 
+#include "backend/cuda/claimed.h"
 #include "backend/cuda/graphs.h"
 #include "backend/cuda/steps.h"
 #include "backend/cuda/tracer.h"
@@ -41,8 +42,7 @@ typedef struct {
     wide_runner wide;
     uint32_t narrow_rows; /* a batch with more is the wide runner's */
     uploader sender;
-    gpu_region logits;
-    size_t logits_claim_bytes; /* what they may yet grow by */
+    claimed_region logits;
     graph_cache graphs;
     uint32_t graph_moves; /* the sender's, when the graphs were recorded */
     knob_table knobs;

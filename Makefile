@@ -67,6 +67,9 @@ $(TEST_PROGRAMS): %: %.o $(BUILD)/tests/support.a $(BUILD)/libbitfurl.a
 
 $(filter $(BUILD)/tests/backend/%,$(TEST_PROGRAMS)): $(BUILD)/tests/conformance.a
 
+# These use a fake device, and each copy of the GPU's kernels would add over 1 MB to the bundle.
+$(filter $(BUILD)/tests/engine/test_%,$(TEST_PROGRAMS)): $(BUILD)/$(CUDA_DIR)/absent.o
+
 clean:
 	rm -rf $(BUILD)
 

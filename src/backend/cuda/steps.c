@@ -54,14 +54,12 @@ static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
         {"prefetch_percent", {.setting = &ring->prefetch_percent, runner->bulk ? 5 : 0, {80, 88, 95, 105, 120}}},
     };
     /* Barriers wait for the copies in flight and the relay does not, so one row can afford more. Where the bus outruns
-     * the decoding, the ring is always full and a long prefetch only crowds L2. */
+     * the decoding, the ring is always full and prefetching only crowds L2. */
     const bool bus_outruns =
         runner->model->packed && facts->bytes_per_clock > DECODED_BYTES_PER_CLOCK * facts->multiprocessors;
     *ring = (ring_settings){.shared_kib = most_kib,
                             .in_flight_kib = class == 0 ? 60 : 48,
-                            .prefetch_kib = !runner->bulk ? 0
-                                            : bus_outruns ? 48
-                                                          : 96,
+                            .prefetch_kib = runner->bulk && !bus_outruns ? 96 : 0,
                             .prefetch_percent = 95};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         char name[sizeof knobs->knobs->name];

@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "backend/cuda/gpu_state.h"
+#include "backend/cuda/kernels/read_kernel.h"
 
 enum {
     OLDEST_MAJOR = 8,
-    HOPPER_MAJOR = 9,
+    HOPPER_VERSION = 90,
     DEFAULT_SHARED_BYTES = 48 << 10,
     DRIVER_RESERVE_BYTES = 192 << 20, /* left free for kernels' code, graphs and cuBLAS */
 };
@@ -67,9 +68,15 @@ static furl_status learn_facts(gpu *device, size_t budget_bytes, furl_error *err
         status = gpu_check(device, cudaMemGetInfo(&free_bytes, &total_bytes), error);
     free_bytes = free_bytes > DRIVER_RESERVE_BYTES ? free_bytes - DRIVER_RESERVE_BYTES : 0;
 
+    /* It is the code that was loaded that counts: a Hopper may be running the PTX for older cards. */
+    struct cudaFuncAttributes loaded = {0};
+    if (status == FURL_OK && cudaFuncGetAttributes(&loaded, read_kernel()) != cudaSuccess)
+        return fail(error, FURL_DEVICE_ERROR,
+                    "this build has no code for %s; build it without CUDA_ARCHS, or use --device cpu", properties.name);
+
     gpu_facts *facts = &device->facts;
     (void)snprintf(facts->name, sizeof facts->name, "%.127s", properties.name);
-    facts->is_hopper = properties.major == HOPPER_MAJOR;
+    facts->is_hopper = loaded.ptxVersion == HOPPER_VERSION;
     facts->multiprocessors = (uint32_t)properties.multiProcessorCount;
     facts->shared_bytes = properties.sharedMemPerBlockOptin;
     facts->bytes_per_clock = 2 * attribute(device, cudaDevAttrMemoryClockRate) *

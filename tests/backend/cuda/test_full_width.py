@@ -1,4 +1,4 @@
-"""Races that show only when a real card is kept busy, at widths that the conformance suite's reference cannot afford."""
+"""Races that show only when a real card is kept busy, at widths too large for the conformance suite."""
 
 import json
 

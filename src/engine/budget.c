@@ -14,6 +14,7 @@ enum {
     MOST_PAGE_TOKENS = 256,
     MOST_ROWS = 2048,
     MOST_PICKS = 256,
+    GPU_HEAD_UNIT = 64, /* a GPU pads each head to a multiple of this */
     /* When memory is short, the back ends that use the host's keep their batches within these. */
     HOST_ROWS = 256,
     HOST_PICKS = 64,
@@ -122,7 +123,14 @@ static size_t estimate_model_bytes(const budget *self)
 
 static size_t estimate_context_bytes(const budget *self)
 {
-    return kv_bytes(&self->model->forward, round_up(self->least_context, MOST_PAGE_TOKENS));
+    const plan *forward = &self->model->forward;
+    size_t token_bytes = 0;
+    for (size_t i = 0; i < forward->group_count; i++) {
+        plan_group stored = forward->groups[i];
+        stored.head_dim = (uint32_t)round_up(stored.head_dim, self->is_gpu ? GPU_HEAD_UNIT : 1);
+        token_bytes += plan_kv_bytes_per_token(&stored);
+    }
+    return token_bytes * round_up(self->least_context, MOST_PAGE_TOKENS);
 }
 
 static size_t least_weight_bytes(const budget *self)

@@ -6,6 +6,8 @@
 #include "backend/cuda/bandwidth.h"
 #include "backend/cuda/state.h"
 
+enum { GRANULE_BYTES = 2 << 20 };
+
 static const char *const STRATEGY_NAMES[STRATEGY_COUNT] = {"auto", "loop",   "loop-async",  "graph",
                                                            "wide", "cublas", "cublas-async"};
 
@@ -64,7 +66,10 @@ static furl_status load(backend *base, const plan *model, const tensor_reader *r
         return status;
     self->last_program = &self->narrow;
     base->info.weight_bytes = self->model.weight_bytes + steps_schedule_bytes(self->stepper);
-    base->info.scratch_bytes = gpu_used_bytes(self->device) - base->info.weight_bytes;
+    /* KV is mapped in whole granules, so what is left over after the last can never hold any. */
+    const size_t used_bytes = gpu_used_bytes(self->device);
+    base->info.scratch_bytes =
+        used_bytes - base->info.weight_bytes + (base->info.free_bytes - used_bytes) % GRANULE_BYTES;
     base->info.page_tokens = KV_PAGE_TOKENS;
     base->info.page_bytes[0] = self->model.kv.page_bytes;
     base->info.max_rounds = MAX_ROUNDS;

@@ -50,6 +50,8 @@ static furl_status read_typed_line(line_reader *input, furl_error *error)
 {
     int count;
     (void)take_interrupt();
+    /* libedit shows its prompt before it takes the terminal over, and a Ctrl-D typed in between would be lost. */
+    (void)el_set(input->editor, EL_PREP_TERM, 1);
     const char *typed = el_gets(input->editor, &count);
     bool was_interrupted = take_interrupt();
     if (!typed) {

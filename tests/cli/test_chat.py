@@ -91,7 +91,7 @@ def test_lines_can_be_edited_recalled_and_abandoned(terminal, prompt_of):
 
 def test_ctrl_c_stops_a_reply_and_the_chat_goes_on(terminal, edit):
     edit("config.json", max_position_embeddings=1_000_000)
-    chat = terminal("--temperature", 5, "--top-k", 0)
+    chat = terminal("--temperature", 5, "--top-k", 0, "--seed", 1)
     chat.type("hi\r")
     chat.until(b"Z")
     os.write(chat.keys, b"\x03")

@@ -111,13 +111,10 @@ furl_status gpu_region_grow(gpu *device, gpu_region *region, size_t bytes, const
 {
     if (bytes <= region->usable_bytes)
         return FURL_OK;
-    if (bytes > region->capacity_bytes)
-        return fail(error, FURL_OUT_OF_MEMORY, "%s needs %zu bytes, and its region has room for %zu", what, bytes,
-                    region->capacity_bytes);
     const size_t added_bytes = whole_granules(bytes) - region->usable_bytes;
     if (const furl_status status = gpu_claim(device, added_bytes, what, error))
         return status;
-    if (!device->memory.grow(region->base, whole_granules(bytes), what)) {
+    if (bytes > region->capacity_bytes || !device->memory.grow(region->base, whole_granules(bytes), what)) {
         gpu_release(device, added_bytes);
         return fail_memory(error, what);
     }

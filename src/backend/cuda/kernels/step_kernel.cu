@@ -1,5 +1,5 @@
-// The step kernel. Launched on every phase it is the loop, and runs whole tokens with a grid barrier after each part.
-// Launched on one part of one phase it needs no barrier, and so no promise that its blocks run at once.
+// The step kernel. Launched on every phase it is the loop, and runs whole tokens with a grid barrier or the relay
+// between parts. Launched on one part of one phase it needs neither, and so no promise that its blocks run at once.
 #include "backend/cuda/kernels/attention.cuh"
 #include "backend/cuda/kernels/embed.cuh"
 #include "backend/cuda/kernels/linear.cuh"

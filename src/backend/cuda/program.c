@@ -70,6 +70,23 @@ furl_status program_check(const plan *source, furl_error *error)
     return FURL_OK;
 }
 
+bool program_is_chain(const plan *source)
+{
+    for (const plan_step *step = source->steps + 1; step < source->steps + source->step_count; step++) {
+        const plan_step *before = step[-1].kind == STEP_ROPE_KV ? step - 2 : step - 1;
+        if (step->input != before->output)
+            return false;
+        if (step->kind == STEP_ATTEND && (before->kind != STEP_LINEAR || before->linear.finish != LINEAR_STORE))
+            return false;
+        if (step->kind == STEP_LINEAR && step->linear.finish == LINEAR_ADD && step->output != source->steps->output)
+            return false;
+        if (step->output == source->steps->output && step->kind != STEP_ROPE_KV &&
+            (step->kind != STEP_LINEAR || step->linear.finish != LINEAR_ADD))
+            return false;
+    }
+    return true;
+}
+
 typedef struct {
     bool floats;
     bool staged;
@@ -221,6 +238,11 @@ furl_status program_open(program *out, const device_model *model, uint32_t max_r
     const size_t bytes = out->phase_count * sizeof *out->phases;
     status = gpu_allocate(out->device, bytes, "the program", &out->device_phases, error);
     return status == FURL_OK ? gpu_copy_now(out->device, out->device_phases, out->phases, bytes, error) : status;
+}
+
+uint32_t program_end_phase(const program *code, uint32_t pick_count)
+{
+    return pick_count > 0 ? code->phase_count : code->head_phase;
 }
 
 void program_close(program *steps)

@@ -28,6 +28,12 @@ void program_close(program *steps);
 /* What program_open takes for each of max_rows. */
 size_t program_row_bytes(const plan *source);
 
+/* One past the last phase that a batch runs. */
+uint32_t program_end_phase(const program *code, uint32_t pick_count);
+
+/* Whether each step reads the one before it, and adds only to what the same threads wrote or a barrier covers. */
+bool program_is_chain(const plan *source);
+
 uint32_t program_stride(uint32_t width);
 
 #endif

@@ -35,7 +35,7 @@ static void launch_each_phase(void *context)
 {
     cuda_backend *self = context;
     const device_work *work = &self->sender.work;
-    const uint32_t end = work->pick_count > 0 ? self->narrow.phase_count : self->narrow.head_phase;
+    const uint32_t end = program_end_phase(&self->narrow, work->pick_count);
     for (uint32_t index = 0; index < end; index++)
         steps_run_phase(self->stepper, &self->narrow, index, work, spans_wanted(self));
 }

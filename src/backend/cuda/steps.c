@@ -38,9 +38,9 @@ struct steps {
     uint32_t next_tag;
 };
 
-static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
+static void add_ring_knobs(steps *runner, knob_table *knobs, size_t batch_class)
 {
-    ring_settings *ring = &runner->rings[class];
+    ring_settings *ring = &runner->rings[batch_class];
     const gpu_facts *facts = gpu_describe(runner->model->device);
     /* With the driver's 1 KiB, each choice is one of the sizes that can be taken from the L1 cache. */
     const uint32_t most_kib = (uint32_t)(facts->shared_bytes / KIB);
@@ -58,14 +58,14 @@ static void add_ring_knobs(steps *runner, knob_table *knobs, size_t class)
     const bool bus_outruns =
         runner->model->packed && facts->bytes_per_clock > DECODED_BYTES_PER_CLOCK * facts->multiprocessors;
     *ring = (ring_settings){.shared_kib = most_kib,
-                            .in_flight_kib = class == 0 ? 60 : 48,
+                            .in_flight_kib = batch_class == 0 ? 60 : 48,
                             .prefetch_kib = runner->bulk && !bus_outruns ? 96 : 0,
                             .prefetch_percent = 95};
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         char name[sizeof knobs->knobs->name];
-        (void)snprintf(name, sizeof name, "rows=%u loop %s", CLASS_ROWS[class], all[i].name);
+        (void)snprintf(name, sizeof name, "rows=%u loop %s", CLASS_ROWS[batch_class], all[i].name);
         if (all[i].binding.value_count > 0)
-            knobs_add(knobs, name, CLASS_ROWS[class], false, all[i].binding);
+            knobs_add(knobs, name, CLASS_ROWS[batch_class], false, all[i].binding);
     }
 }
 
@@ -82,26 +82,8 @@ static void add_knobs(steps *runner, knob_table *knobs)
     runner->bundle_tiles = facts->shared_bytes < SMALL_SHARED_BYTES ? 2 : BUNDLE_MAX_TILES;
     knobs_add(knobs, "loop bundle_tiles", 1, false,
               (knob_binding){.setting = &runner->bundle_tiles, 2, {2, BUNDLE_MAX_TILES}});
-    for (size_t class = 0; class < BATCH_CLASSES; class ++)
-        add_ring_knobs(runner, knobs, class);
-}
-
-/* Whether each step reads the one before it, and adds only to what the same threads wrote or a barrier covers. */
-static bool is_chain(const plan *source)
-{
-    for (const plan_step *step = source->steps + 1; step < source->steps + source->step_count; step++) {
-        const plan_step *before = step[-1].kind == STEP_ROPE_KV ? step - 2 : step - 1;
-        if (step->input != before->output)
-            return false;
-        if (step->kind == STEP_ATTEND && (before->kind != STEP_LINEAR || before->linear.finish != LINEAR_STORE))
-            return false;
-        if (step->kind == STEP_LINEAR && step->linear.finish == LINEAR_ADD && step->output != source->steps->output)
-            return false;
-        if (step->output == source->steps->output && step->kind != STEP_ROPE_KV &&
-            (step->kind != STEP_LINEAR || step->linear.finish != LINEAR_ADD))
-            return false;
-    }
-    return true;
+    for (size_t batch_class = 0; batch_class < BATCH_CLASSES; batch_class++)
+        add_ring_knobs(runner, knobs, batch_class);
 }
 
 /* A LINEAR's relayed input in shared memory, after its sums: BF16 values and a square for each 16, in whole chunks. */
@@ -117,7 +99,8 @@ static furl_status open_relay(steps *runner, knob_table *knobs, furl_error *erro
     for (size_t id = 0; id < code->buffer_count; id++)
         if ((plan_id)id != code->logits_buffer)
             runner->relay_slot_words = (uint32_t)max_size(runner->relay_slot_words, code->buffers[id].stride);
-    if (!is_chain(runner->model->plan) || relay_scratch_bytes(runner) > gpu_describe(code->device)->shared_bytes / 3)
+    if (!program_is_chain(runner->model->plan) ||
+        relay_scratch_bytes(runner) > gpu_describe(code->device)->shared_bytes / 3)
         return FURL_OK;
     static const char *const labels[] = {"barriers", "relay"};
     runner->relays = 1;
@@ -177,10 +160,10 @@ static size_t scratch_bytes(const steps *runner, const step_arguments *args)
 
 static void lay_out_ring(const steps *runner, step_arguments *args)
 {
-    size_t class = 0;
-    while (class + 1 < BATCH_CLASSES && args->work.row_count > CLASS_ROWS[class])
-        class ++;
-    const ring_settings *ring = &runner->rings[class];
+    size_t batch_class = 0;
+    while (batch_class + 1 < BATCH_CLASSES && args->work.row_count > CLASS_ROWS[batch_class])
+        batch_class++;
+    const ring_settings *ring = &runner->rings[batch_class];
     const bool decodes = runner->model->packed && args->parts & (1U << PART_LINEAR | 1U << PART_EMBED);
     const bool streams = args->parts & (1U << PART_LINEAR | 1U << PART_ATTEND);
     args->overlays_at = (uint32_t)(STEP_STATE_BYTES + scratch_bytes(runner, args));
@@ -218,7 +201,7 @@ bool steps_run_loop(steps *runner, const program *code, const device_work *work,
 {
     step_arguments args = {.work = *work,
                            .spans = spans,
-                           .end_phase = work->pick_count > 0 ? code->phase_count : code->head_phase,
+                           .end_phase = program_end_phase(code, work->pick_count),
                            .parts = work->parts,
                            .loops = true};
     if (runner->relays && work->row_count == 1) {

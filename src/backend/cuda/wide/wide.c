@@ -99,7 +99,7 @@ static void queue_phases(void *context)
     launcher *self = context;
     const wide_round *round = self->round;
     const program *code = &self->runner->code;
-    const uint32_t end = round->work->pick_count > 0 ? code->phase_count : code->head_phase;
+    const uint32_t end = program_end_phase(code, round->work->pick_count);
     for (uint32_t index = 0; self->status == FURL_OK && index < end; index++) {
         const phase *step = &code->phases[index];
         if (step->parts & 1U << PART_LINEAR)

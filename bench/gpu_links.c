@@ -2,10 +2,10 @@
  *
  *     gpu_links CONFIG [FOLDER]
  *
- * It prints a line of JSON for each part. With all the weights on the card: a prompt of 4,000 tokens computed, saved
- * and restored, and the model parked and woken. Then, with room on the card for half of the packed weights: decoding
- * and a prompt's batch, packed and in BF16, with the rest in host memory, or on disk under FOLDER. Each is the best of
- * three. */
+ * It prints a line of JSON for each part. With all the weights on the card: a prompt of 4,000 tokens computed, saved,
+ * restored, and both at once, and the model parked and woken. Then, with room on the card for half of the packed
+ * weights: decoding and a prompt's batch, packed and in BF16, with the rest in host memory, or on disk under FOLDER.
+ * Each is the best of three. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -96,6 +96,15 @@ static void restore(bench *self)
     require(self, self->device->calls->restore_pages(self->device, self->saved, self->saved_count, &self->error));
 }
 
+/* Each page leaves while the one that left before it comes back. */
+static void trade(bench *self)
+{
+    for (size_t n = 0; n < self->saved_count; n++) {
+        const saved_page *coming = &self->saved[(n + self->saved_count - 1) % self->saved_count];
+        require(self, self->device->calls->trade_pages(self->device, &self->saved[n], coming, &self->error));
+    }
+}
+
 static void park(bench *self)
 {
     require(self, self->device->calls->park(self->device, &self->error));
@@ -141,13 +150,14 @@ static void time_pages(bench *self)
     const double prompt_ms = best_ms(self, NULL, run_prompt);
     const double save_ms = best_ms(self, NULL, save);
     const double restore_ms = best_ms(self, NULL, restore);
+    const double trade_ms = best_ms(self, NULL, trade);
     size_t bytes = 0;
     for (size_t n = 0; n < self->saved_count; n++)
         bytes += self->saved[n].bytes;
-    printf("{\"part\": \"kv\", \"prompt_ms\": %.2f, \"save_ms\": %.2f, \"restore_ms\": %.2f, \"saved_share\": %.3f, "
-           "\"restore_gb_per_s\": %.1f, \"link_gb_per_s\": %.1f}\n",
-           prompt_ms, save_ms, restore_ms, (double)bytes / (double)room_bytes, (double)bytes / restore_ms / 1e6,
-           link_gb_per_s(self, TIER_HOST));
+    printf("{\"part\": \"kv\", \"prompt_ms\": %.2f, \"save_ms\": %.2f, \"restore_ms\": %.2f, \"trade_ms\": %.2f, "
+           "\"saved_share\": %.3f, \"restore_gb_per_s\": %.1f, \"link_gb_per_s\": %.1f}\n",
+           prompt_ms, save_ms, restore_ms, trade_ms, (double)bytes / (double)room_bytes,
+           (double)bytes / restore_ms / 1e6, link_gb_per_s(self, TIER_HOST));
     self->device->calls->host_free(self->device, slab);
 }
 

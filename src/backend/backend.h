@@ -167,6 +167,9 @@ typedef struct {
     furl_status (*save_pages)(backend *self, saved_page *pages, size_t count, furl_error *error);
     furl_status (*restore_pages)(backend *self, const saved_page *pages, size_t count, furl_error *error);
 
+    /* Saves one page while it restores another. It is NULL unless that is quicker than one after the other. */
+    furl_status (*trade_pages)(backend *self, saved_page *leaving, const saved_page *coming, furl_error *error);
+
     /* Moves info.weight_bytes off the device, into as much host memory, which it may then keep until it is closed. The
      * scratch and `info` stay. The caller has reserved no pages, and until it is woken only wakes or closes it, or
      * calls host_allocate or host_free. Failing with FURL_OUT_OF_MEMORY changes nothing. Both may be NULL. */

@@ -155,6 +155,17 @@ static furl_status restore_pages(backend *base, const saved_page *pages, size_t 
     return FURL_OK;
 }
 
+/* A GPU does both at once, so they may share no memory. */
+static furl_status trade_pages(backend *base, saved_page *leaving, const saved_page *coming, furl_error *error)
+{
+    assert_true(leaving->group != coming->group || leaving->page != coming->page);
+    assert_true(leaving->data + base->info.saved_page_bytes[leaving->group] <= coming->data ||
+                coming->data + coming->bytes <= leaving->data);
+    idle(base)->trade_count++;
+    assert_int_equal(save_pages(base, leaving, 1, error), FURL_OK);
+    return restore_pages(base, coming, 1, error);
+}
+
 static furl_status park(backend *base, furl_error *error)
 {
     (void)error;
@@ -348,6 +359,7 @@ furl_status fake_backend_open(const backend_options *options, backend **out, fur
                                         .host_free = host_free,
                                         .save_pages = save_pages,
                                         .restore_pages = restore_pages,
+                                        .trade_pages = trade_pages,
                                         .park = park,
                                         .wake = wake,
                                         .knobs = list_knobs,

@@ -58,6 +58,7 @@ typedef struct {
     size_t row_count;
     size_t copy_count;
     size_t shrink_count;
+    size_t trade_count;
     bool is_parked;
     const plan *model;
     uint32_t page_counts[PLAN_MAX_GROUPS];

@@ -218,6 +218,7 @@ static const backend_calls CALLS = {
     .host_free = cuda_host_free,
     .save_pages = cuda_save_pages,
     .restore_pages = cuda_restore_pages,
+    .trade_pages = cuda_trade_pages,
     .park = cuda_park,
     .wake = cuda_wake,
     .read_bandwidth = read_bandwidth,

@@ -75,6 +75,7 @@ furl_status cuda_host_allocate(backend *base, size_t bytes, void **out, furl_err
 void cuda_host_free(backend *base, void *memory);
 furl_status cuda_save_pages(backend *base, saved_page *pages, size_t count, furl_error *error);
 furl_status cuda_restore_pages(backend *base, const saved_page *pages, size_t count, furl_error *error);
+furl_status cuda_trade_pages(backend *base, saved_page *leaving, const saved_page *coming, furl_error *error);
 furl_status cuda_park(backend *base, furl_error *error);
 furl_status cuda_wake(backend *base, furl_error *error);
 furl_status cuda_link_bandwidth(backend *base, memory_tier tier, double *bytes_per_s, furl_error *error);

@@ -33,17 +33,32 @@ ledger_totals ledger_count(const page_ledger *self)
     return sum;
 }
 
-/* Evicts until no pool lacks anything, or all that is needed fits in `bytes`. Returns whether they would then pass that
- * by growing, with none shrunk. */
+/* The limit, or less if the cache has one of its own. */
+static size_t usable_bytes(const page_ledger *self, size_t limit_bytes)
+{
+    ledger_totals sum = ledger_count(self);
+    return min_size(limit_bytes, sum.held + sum.wanted + min_size(self->cache_bytes, limit_bytes));
+}
+
+/* NULL once no pool lacks anything, or all that is needed fits in `bytes`. */
+static kv_page *next_to_evict(const page_ledger *self, size_t bytes)
+{
+    ledger_totals sum = ledger_count(self);
+    return sum.lacking == 0 || sum.held + sum.idle + sum.wanted <= bytes ? NULL : TAILQ_FIRST(&self->idle);
+}
+
+kv_page *ledger_next_to_evict(const page_ledger *self, size_t limit_bytes)
+{
+    return self->fault.status == FURL_OK ? next_to_evict(self, usable_bytes(self, limit_bytes)) : NULL;
+}
+
+/* Returns whether the pools would then pass `bytes` by growing, with none shrunk. */
 static bool evict(page_ledger *self, size_t bytes)
 {
-    for (;;) {
-        ledger_totals sum = ledger_count(self);
-        if (sum.lacking == 0 || sum.held + sum.idle + sum.wanted <= bytes || TAILQ_EMPTY(&self->idle))
-            return sum.lacking > 0 && sum.reserved + sum.lacking > bytes;
-        store_keep(TAILQ_FIRST(&self->idle));
-        cache_drop(TAILQ_FIRST(&self->idle));
-    }
+    for (kv_page *page; (page = next_to_evict(self, bytes)); cache_drop(page))
+        store_keep(page);
+    ledger_totals sum = ledger_count(self);
+    return sum.lacking > 0 && sum.reserved + sum.lacking > bytes;
 }
 
 static furl_status resize_pools(page_ledger *self, bool growing, furl_error *error)
@@ -57,8 +72,7 @@ static furl_status resize_pools(page_ledger *self, bool growing, furl_error *err
 
 static furl_status provide(page_ledger *self, size_t limit_bytes, furl_error *error)
 {
-    ledger_totals sum = ledger_count(self);
-    size_t limit = min_size(limit_bytes, sum.held + sum.wanted + min_size(self->cache_bytes, limit_bytes));
+    size_t limit = usable_bytes(self, limit_bytes);
     furl_status status = FURL_OK;
     if (evict(self, limit) && evict(self, limit - limit / SHRINK_SHARE))
         status = resize_pools(self, false, error);

@@ -25,6 +25,9 @@ ledger_totals ledger_count(const page_ledger *self);
  * may have lost a page, so every later call gives it too. */
 furl_status ledger_provide(page_ledger *self, size_t limit_bytes, furl_error *error);
 
+/* The page that ledger_provide would evict first, or NULL. */
+kv_page *ledger_next_to_evict(const page_ledger *self, size_t limit_bytes);
+
 /* For an idle device: gives one more spare page to a pool that is in use and has few, if that evicts nothing. Returns
  * whether it did. */
 bool ledger_grow_ahead(page_ledger *self);

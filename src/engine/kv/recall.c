@@ -127,11 +127,12 @@ static uint32_t choose_length(recall *self, uint32_t least, uint32_t most)
     return 0;
 }
 
+/* Of the pages that are yet to come. */
 static size_t bytes_in(const recall *self, memory_tier tier)
 {
     size_t bytes = 0;
     for (const need *each = self->needs; each < self->needs + self->need_count; each++)
-        bytes += each->tier == tier ? self->space->pools[each->group].page_bytes : 0;
+        bytes += each->tier == tier && !each->is_whole ? self->space->pools[each->group].page_bytes : 0;
     return bytes;
 }
 
@@ -166,6 +167,27 @@ static bool make_path(recall *self, uint32_t length)
     return true;
 }
 
+/* As each page is evicted to make room, one comes from host memory into room that was made before. */
+static void trade_pages(recall *self)
+{
+    page_pool *pools = self->space->pools;
+    const page_ledger *ledger = pools->ledger;
+    need *next = self->needs;
+    for (kv_page *leaving; (leaving = ledger_next_to_evict(ledger, ledger->capacity_bytes)); cache_drop(leaving)) {
+        while (next < self->needs + self->need_count && next->tier != TIER_HOST)
+            next++;
+        if (next == self->needs + self->need_count || TAILQ_EMPTY(&pools[next->group].spare)) {
+            store_keep(leaving);
+            continue;
+        }
+        pools[next->group].wanted--;
+        next->page = page_take(&pools[next->group]);
+        page_origin origin = origin_of(self, next->group, next->end);
+        next->is_whole = store_trade(leaving, &origin, next->page);
+        next++;
+    }
+}
+
 /* Holds the pages that the device has, and takes spare ones for the rest. */
 static bool take_pages(recall *self)
 {
@@ -178,35 +200,40 @@ static bool take_pages(recall *self)
     }
     page_ledger *ledger = pools->ledger;
     ledger_totals sum = ledger_count(ledger);
-    bool has_room = sum.held + sum.wanted <= ledger->capacity_bytes &&
-                    ledger_provide(ledger, ledger->capacity_bytes, NULL) == FURL_OK;
+    bool has_room = sum.held + sum.wanted <= ledger->capacity_bytes;
+    if (has_room)
+        trade_pages(self);
+    has_room = has_room && ledger_provide(ledger, ledger->capacity_bytes, NULL) == FURL_OK;
     for (uint32_t group = 0; group < self->space->group_count; group++)
         pools[group].wanted = 0;
     for (need *each = self->needs; has_room && each < self->needs + self->need_count; each++)
-        if (each->tier != TIER_DEVICE)
+        if (!each->page)
             each->page = page_take(&pools[each->group]);
     return has_room;
 }
 
 /* Making room on the device may have pushed some on to the disk. */
+static void find_again(recall *self)
+{
+    for (need *each = self->needs; each < self->needs + self->need_count; each++)
+        if (each->tier == TIER_HOST && !each->is_whole && find_tier(self, each->group, each->end) != TIER_HOST)
+            each->tier = TIER_DISK;
+}
+
 static void restore_from_host(recall *self)
 {
     saved_page *pages = calloc(self->need_count, sizeof *pages);
     size_t count = 0;
     for (need *each = self->needs; pages && each < self->needs + self->need_count; each++) {
-        if (each->tier != TIER_HOST)
+        if (each->tier != TIER_HOST || each->is_whole)
             continue;
         page_origin origin = origin_of(self, each->group, each->end);
-        const host_entry *entry = host_pages_find(&self->store->host, &origin);
-        if (entry)
-            pages[count++] = record_page(entry->write.record, each->page->slot);
-        else
-            each->tier = TIER_DISK;
+        pages[count++] = record_page(host_pages_find(&self->store->host, &origin)->write.record, each->page->slot);
     }
     backend *device = self->space->pools->device;
     bool is_restored = count > 0 && device->calls->restore_pages(device, pages, count, NULL) == FURL_OK;
     for (need *each = self->needs; each < self->needs + self->need_count; each++)
-        each->is_whole = is_restored && each->tier == TIER_HOST;
+        each->is_whole |= is_restored && each->tier == TIER_HOST;
     free(pages);
 }
 
@@ -237,9 +264,9 @@ static void restore_from_disk(recall *self)
 static void restore_timed(recall *self, memory_tier tier)
 {
     kv_store *store = self->store;
+    size_t bytes = bytes_in(self, tier);
     double start = store->clock();
     (tier == TIER_HOST ? restore_from_host : restore_from_disk)(self);
-    size_t bytes = bytes_in(self, tier);
     double *rate = &store->seconds_per_byte[tier];
     double latest = bytes > 0 ? (store->clock() - start) / (double)bytes : *rate;
     *rate = *rate > 0 ? (*rate + latest) / 2 : latest;
@@ -265,6 +292,7 @@ static uint32_t search_and_restore(recall *self, uint32_t had, uint32_t most)
     if (length == 0 || !beats_computing(self, length - had) || !make_path(self, length))
         return unbroken;
     if (take_pages(self)) {
+        find_again(self);
         restore_timed(self, TIER_HOST);
         restore_timed(self, TIER_DISK);
     }

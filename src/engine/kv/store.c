@@ -22,6 +22,13 @@ enum {
     STAMP_STEP_NS = 1000,
 };
 
+/* A page that may be restored while another is saved. */
+typedef struct {
+    const page_origin *origin;
+    uint32_t slot;
+    bool is_restored;
+} arrival;
+
 kv_store *store_open(const store_options *options)
 {
     kv_store *self = calloc(1, sizeof *self);
@@ -135,8 +142,19 @@ static int64_t calendar_ns(void)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
+/* The arrival is looked up only now, since finding room for `leaving` may have emptied its slab. */
+static bool move_pages(const kv_store *self, backend *device, saved_page *leaving, arrival *coming)
+{
+    const host_entry *entry = coming ? host_pages_find(&self->host, coming->origin) : NULL;
+    if (!entry)
+        return device->calls->save_pages(device, leaving, 1, NULL) == FURL_OK;
+    saved_page wanted = record_page(entry->write.record, coming->slot);
+    coming->is_restored = device->calls->trade_pages(device, leaving, &wanted, NULL) == FURL_OK;
+    return coming->is_restored;
+}
+
 /* Whatever enters host memory starts for the disk at once, so that it is there by the time that its slab is needed. */
-static void save(kv_store *self, const kv_page *page, const page_origin *origin, int64_t used_at_ns)
+static void save(kv_store *self, const kv_page *page, const page_origin *origin, int64_t used_at_ns, arrival *coming)
 {
     backend *device = page->pool->device;
     size_t most_bytes = device->info.saved_page_bytes[origin->group];
@@ -145,7 +163,7 @@ static void save(kv_store *self, const kv_page *page, const page_origin *origin,
         return;
     record_begin(record, origin);
     saved_page saved = record_page(record, page->slot);
-    if (device->calls->save_pages(device, &saved, 1, NULL) != FURL_OK || saved.bytes > most_bytes)
+    if (!move_pages(self, device, &saved, coming) || saved.bytes > most_bytes)
         return;
     record->page_bytes = saved.bytes;
     host_entry *entry = host_pages_add(&self->host);
@@ -156,7 +174,7 @@ static void save(kv_store *self, const kv_page *page, const page_origin *origin,
 }
 
 /* An old copy in host memory is made anew, or it would be lost before the later pages that are no use without it. */
-static void keep(kv_store *self, kv_page *page, bool wants_host, int64_t used_at_ns)
+static void keep(kv_store *self, kv_page *page, bool wants_host, int64_t used_at_ns, arrival *coming)
 {
     store_check_disk(self);
     page->is_kept = true;
@@ -167,14 +185,25 @@ static void keep(kv_store *self, kv_page *page, bool wants_host, int64_t used_at
     bool is_on_disk = self->disk && disk_pages_touch(self->disk, &origin, used_at_ns);
     bool is_on_its_way = entry && self->disk && !disk_pages_is_done(self->disk, entry->slab->last_write);
     if (wants_host ? !entry || !host_pages_is_young(&self->host, entry) : !is_on_disk && !is_on_its_way)
-        save(self, page, &origin, used_at_ns);
+        save(self, page, &origin, used_at_ns, coming);
 }
 
 void store_keep(kv_page *page)
 {
     kv_store *self = page->pool->space->store;
     if (self)
-        keep(self, page, store_has_host_tier(self), calendar_ns());
+        keep(self, page, store_has_host_tier(self), calendar_ns(), NULL);
+}
+
+bool store_trade(kv_page *leaving, const page_origin *wanted, const kv_page *coming)
+{
+    kv_store *self = leaving->pool->space->store;
+    const backend *device = leaving->pool->device;
+    bool can_trade = device == coming->pool->device && device->calls->trade_pages;
+    arrival trip = {wanted, coming->slot, false};
+    if (self)
+        keep(self, leaving, store_has_host_tier(self), calendar_ns(), can_trade ? &trip : NULL);
+    return trip.is_restored;
 }
 
 bool store_work_ahead(kv_store *self, const page_ledger *ledger)
@@ -217,7 +246,7 @@ void store_flush(kv_space *space)
             break;
         if (page->pool->space != space)
             continue;
-        keep(self, page, false, used_at_ns -= STAMP_STEP_NS);
+        keep(self, page, false, used_at_ns -= STAMP_STEP_NS, NULL);
         bytes += page->is_cold ? 0 : page->pool->device->info.saved_page_bytes[page->pool->group];
     }
 }

@@ -52,6 +52,10 @@ bool store_has_host_tier(const kv_store *self);
 /* Copies an idle page, if its space has a store and the page is likely to be of use. */
 void store_keep(kv_page *page);
 
+/* As store_keep. If that has to copy the page, and the device can meanwhile restore `wanted` from host memory into
+ * `coming`, it does, and returns true. */
+bool store_trade(kv_page *leaving, const page_origin *wanted, const kv_page *coming);
+
 /* Copies a few of the pages that will be evicted next, so that no request has to wait for that. Returns whether there
  * may be more to do. */
 bool store_work_ahead(kv_store *self, const page_ledger *ledger);

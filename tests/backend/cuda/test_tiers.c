@@ -172,6 +172,20 @@ static void saved_pages_are_smaller_and_come_back_exactly(void **state)
     session_poison_pages(run, poison);
     assert_ok(device->calls->restore_pages(device, again, COUNT_OF(again), &error), &error);
     assert_identical(session_run(run, &next), expected, "after restoring");
+
+    /* Each comes back while the one before it, which may be of another size, leaves. */
+    session_poison_pages(run, poison);
+    assert_ok(device->calls->restore_pages(device, again, 1, &error), &error);
+    for (size_t n = 0; n < COUNT_OF(pages); n++) {
+        memset(pages[n].data, 0xa5, room);
+        assert_ok(device->calls->trade_pages(device, &pages[n], &again[(n + 1) % COUNT_OF(pages)], &error), &error);
+        assert_int_equal(pages[n].bytes, again[n].bytes);
+    }
+    assert_identical(session_run(run, &next), expected, "on pages that were traded in");
+    session_poison_pages(run, poison);
+    assert_ok(device->calls->restore_pages(device, pages, COUNT_OF(pages), &error), &error);
+    assert_identical(session_run(run, &next), expected, "on pages that were traded out");
+
     again[0].bytes -= 128;
     assert_fails(device->calls->restore_pages(device, again, 1, &error), &error, FURL_BAD_ARGUMENT, "not a page");
     device->calls->host_free(device, slab);

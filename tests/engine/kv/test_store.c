@@ -135,6 +135,20 @@ static void an_evicted_prefix_comes_back_from_each_tier_for_each_kind_of_group(v
     }
 }
 
+static void pages_come_back_while_those_that_they_displace_are_saved(void **state)
+{
+    (void)state;
+    start(AMPLE, 0);
+    (void)ask(1);
+    crowd_out();
+    (void)ask(2);
+    assert_int_equal(ask(1), WHOLE);
+    assert_int_equal(counts()->restored_pages[TIER_HOST], WHOLE / FAKE_PAGE_TOKENS);
+    /* The first to leave has no room to offer yet. */
+    assert_int_equal(((fake_backend *)host->device)->trade_count, WHOLE / FAKE_PAGE_TOKENS - 1);
+    assert_int_equal(ask(2), WHOLE);
+}
+
 static void the_host_keeps_the_most_recent_within_its_budget(void **state)
 {
     (void)state;
@@ -336,6 +350,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORE_TEST(an_evicted_prefix_comes_back_from_each_tier_for_each_kind_of_group),
+        STORE_TEST(pages_come_back_while_those_that_they_displace_are_saved),
         STORE_TEST(the_host_keeps_the_most_recent_within_its_budget),
         STORE_TEST(the_disk_outlives_the_engine_and_serves_only_the_same_salt_model_and_arithmetic),
         STORE_TEST(a_damaged_or_misplaced_entry_is_never_used_and_is_written_again),

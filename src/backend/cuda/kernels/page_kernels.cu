@@ -20,6 +20,11 @@ struct alignas(16) chunk_memory {
 };
 static_assert(sizeof(chunk_memory) <= PAGE_SHARED_BYTES && MOST_RUNS == 32);
 
+DEVICE uint32_t chunk_index()
+{
+    return blockIdx.x / 2;
+}
+
 // This block's chunk. A lane has eight neighbouring values of a run.
 struct chunk {
     chunk_memory &memory = *reinterpret_cast<chunk_memory *>(shared_memory());
@@ -27,11 +32,11 @@ struct chunk {
     uint32_t raw_bytes;
     uint32_t runs;
 
-    DEVICE explicit chunk(const page_arguments &args)
+    DEVICE explicit chunk(const page_ends &ends)
     {
-        const uint64_t first = uint64_t{blockIdx.x} * PAGE_CHUNK_BYTES;
-        values = reinterpret_cast<uint4 *>(args.page + first);
-        raw_bytes = static_cast<uint32_t>(min(args.page_bytes - first, uint64_t{PAGE_CHUNK_BYTES}));
+        const uint64_t first = uint64_t{chunk_index()} * PAGE_CHUNK_BYTES;
+        values = reinterpret_cast<uint4 *>(ends.page + first);
+        raw_bytes = static_cast<uint32_t>(min(ends.page_bytes - first, uint64_t{PAGE_CHUNK_BYTES}));
         runs = raw_bytes / PAGE_RUN_BYTES;
     }
 
@@ -132,9 +137,9 @@ DEVICE uint4 join_values(const chunk &own, uint32_t run)
                       __byte_perm(low.y, high[1], 0x5140), __byte_perm(low.y, high[1], 0x7362));
 }
 
-__global__ __launch_bounds__(PAGE_THREADS) void save_page(const __grid_constant__ page_arguments args)
+DEVICE void save_chunk(const page_arguments &args)
 {
-    const chunk own(args);
+    const chunk own(args.leaving);
     const uint32_t first_run = warp_index() * WARP_RUNS;
     // The padding is saved too, and must not hold what another kernel left here.
     for (uint32_t at = threadIdx.x; at < PAGE_CHUNK_BYTES / 16; at += PAGE_THREADS)
@@ -153,27 +158,29 @@ __global__ __launch_bounds__(PAGE_THREADS) void save_page(const __grid_constant_
     const uint32_t bytes = min(own.packed_bytes(__shfl_sync(ALL_LANES, through, 31)), own.raw_bytes);
     if (threadIdx.x == 0) {
         own.memory.place = {atomicAdd(args.lines_used, bytes / PAGE_LINE_BYTES), bytes};
-        args.places[blockIdx.x] = own.memory.place;
+        args.leaving.places[chunk_index()] = own.memory.place;
+        if (chunk_index() == 0)
+            *args.next_lines_used = 0;
     }
 #pragma unroll
     for (uint32_t n = 0; n < WARP_RUNS; n++)
         if (bytes < own.raw_bytes && first_run + n < own.runs)
             parts[n].write(own, first_run + n, __shfl_sync(ALL_LANES, through - count, first_run + n));
     __syncthreads();
-    uint8_t *to = args.chunks + uint64_t{own.memory.place.start} * PAGE_LINE_BYTES;
+    uint8_t *to = args.leaving.chunks + uint64_t{own.memory.place.start} * PAGE_LINE_BYTES;
     if (bytes < own.raw_bytes)
         copy_by_block(to, &own.memory, bytes);
     else
         copy_by_block(to, own.values, bytes);
 }
 
-__global__ __launch_bounds__(PAGE_THREADS) void restore_page(const __grid_constant__ page_arguments args)
+DEVICE void restore_chunk(const page_ends &ends)
 {
-    const chunk own(args);
+    const chunk own(ends);
     if (threadIdx.x == 0)
-        own.memory.place = args.places[blockIdx.x];
+        own.memory.place = ends.places[chunk_index()];
     __syncthreads();
-    const uint8_t *from = args.chunks + uint64_t{own.memory.place.start} * PAGE_LINE_BYTES;
+    const uint8_t *from = ends.chunks + uint64_t{own.memory.place.start} * PAGE_LINE_BYTES;
     const uint32_t bytes = own.memory.place.bytes;
     if (bytes == own.raw_bytes) {
         copy_by_block(own.values, from, bytes);
@@ -185,14 +192,18 @@ __global__ __launch_bounds__(PAGE_THREADS) void restore_page(const __grid_consta
         own.values[run * 32 + lane_index()] = join_values(own, run);
 }
 
-} // namespace
-
-const void *save_page_kernel(void)
+__global__ __launch_bounds__(PAGE_THREADS) void move_pages(const __grid_constant__ page_arguments args)
 {
-    return kernel_handle<save_page>();
+    const uint64_t first = uint64_t{chunk_index()} * PAGE_CHUNK_BYTES;
+    if (blockIdx.x % 2 == 0 && first < args.leaving.page_bytes)
+        save_chunk(args);
+    else if (blockIdx.x % 2 == 1 && first < args.coming.page_bytes)
+        restore_chunk(args.coming);
 }
 
-const void *restore_page_kernel(void)
+} // namespace
+
+const void *move_pages_kernel(void)
 {
-    return kernel_handle<restore_page>();
+    return kernel_handle<move_pages>();
 }

@@ -1,4 +1,5 @@
-/* Packs a page of KV into host memory, and back, with a block for each chunk.
+/* Packs a page of KV into host memory while it unpacks another from there, since the link runs both ways at once. Even
+ * blocks each save a chunk, and odd ones each restore one.
  *
  * A saved page is a place for each chunk, and then the chunks in any order. A chunk that packing would not shrink is
  * stored as it is, and known by its size. Any other has up to 32 runs of 256 values of 16 bits:
@@ -31,16 +32,21 @@ typedef struct {
     uint8_t *page;
     chunk_place *places;
     uint8_t *chunks;
-    uint32_t *lines_used; /* for saving: on the device, and 0 at the start */
-    uint64_t page_bytes;
+    uint64_t page_bytes; /* 0 if no page goes this way */
+} page_ends;
+
+typedef struct {
+    page_ends leaving;
+    page_ends coming;
+    uint32_t *lines_used;      /* for saving: on the device, and 0 at the start */
+    uint32_t *next_lines_used; /* is cleared, for the next page that is saved */
 } page_arguments;
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-const void *save_page_kernel(void);
-const void *restore_page_kernel(void);
+const void *move_pages_kernel(void);
 
 #ifdef __cplusplus
 }

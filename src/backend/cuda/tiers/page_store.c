@@ -5,21 +5,16 @@
 #include "backend/cuda/kernels/page_kernels.h"
 #include "base/checked.h"
 
-static const char WHAT[] = "saving KV";
-
 furl_status page_store_open(page_store *out, const device_model *model, furl_error *error)
 {
     *out = (page_store){.model = model};
-    const furl_status status = gpu_allocate(model->device, sizeof *out->lines_used, WHAT, &out->lines_used, error);
-    return status == FURL_OK ? gpu_allocate_host(model->device, sizeof *out->zero, WHAT, &out->zero, error) : status;
+    return gpu_allocate(model->device, 2 * sizeof *out->lines_used, "saving KV", &out->lines_used, error);
 }
 
 void page_store_close(page_store *self)
 {
-    if (self->model) {
+    if (self->model)
         gpu_free(self->model->device, self->lines_used);
-        gpu_free_host(self->model->device, self->zero);
-    }
     *self = (page_store){0};
 }
 
@@ -52,40 +47,45 @@ static size_t saved_bytes(const kv_layout *kv, const uint8_t *data)
     return places_bytes(kv) + end;
 }
 
-static void queue_page(const page_store *self, const void *kernel, const saved_page *page)
+static page_ends ends_of(const page_store *self, const saved_page *page)
 {
     const kv_layout *kv = &self->model->kv[page->group];
-    const page_arguments arguments = {kv->pages + page->page * kv->page_bytes, (chunk_place *)page->data,
-                                      page->data + places_bytes(kv), self->lines_used, kv->page_bytes};
-    gpu_run(self->model->device, &(gpu_launch){.kernel = kernel,
+    return (page_ends){kv->pages + page->page * kv->page_bytes, (chunk_place *)page->data,
+                       page->data + places_bytes(kv), kv->page_bytes};
+}
+
+static void queue_pair(page_store *self, const saved_page *leaving, const saved_page *coming)
+{
+    page_arguments arguments = {0};
+    if (leaving) {
+        memset(leaving->data, 0, places_bytes(&self->model->kv[leaving->group]));
+        arguments.leaving = ends_of(self, leaving);
+        arguments.lines_used = self->lines_used + self->saved_count++ % 2;
+        arguments.next_lines_used = self->lines_used + self->saved_count % 2;
+    }
+    if (coming)
+        arguments.coming = ends_of(self, coming);
+    const size_t most_bytes = max_size(arguments.leaving.page_bytes, arguments.coming.page_bytes);
+    gpu_run(self->model->device, &(gpu_launch){.kernel = move_pages_kernel(),
                                                .argument = &arguments,
-                                               .blocks = (uint32_t)chunk_count(kv),
+                                               .blocks = 2 * (uint32_t)divide_up(most_bytes, PAGE_CHUNK_BYTES),
                                                .threads = PAGE_THREADS,
                                                .shared_bytes = PAGE_SHARED_BYTES});
 }
 
-furl_status page_store_save(page_store *self, saved_page *pages, size_t count, furl_error *error)
+furl_status page_store_move(page_store *self, saved_page *leaving, const saved_page *coming, size_t count,
+                            furl_error *error)
 {
-    for (const saved_page *page = pages; page < pages + count; page++) {
-        memset(page->data, 0, places_bytes(&self->model->kv[page->group]));
-        gpu_upload(self->model->device, self->lines_used, self->zero, sizeof *self->zero);
-        queue_page(self, save_page_kernel(), page);
-    }
-    const furl_status status = gpu_finish(self->model->device, error);
-    for (saved_page *page = pages; status == FURL_OK && page < pages + count; page++)
-        page->bytes = saved_bytes(&self->model->kv[page->group], page->data);
-    return status;
-}
-
-furl_status page_store_restore(page_store *self, const saved_page *pages, size_t count, furl_error *error)
-{
-    for (const saved_page *page = pages; page < pages + count; page++) {
-        const kv_layout *kv = &self->model->kv[page->group];
-        if (page->bytes < places_bytes(kv) || saved_bytes(kv, page->data) != page->bytes)
+    for (size_t n = 0; coming && n < count; n++) {
+        const kv_layout *kv = &self->model->kv[coming[n].group];
+        if (coming[n].bytes < places_bytes(kv) || saved_bytes(kv, coming[n].data) != coming[n].bytes)
             return fail(error, FURL_BAD_ARGUMENT, "these %zu bytes are not a page that the GPU saved for this model",
-                        page->bytes);
+                        coming[n].bytes);
     }
-    for (const saved_page *page = pages; page < pages + count; page++)
-        queue_page(self, restore_page_kernel(), page);
-    return gpu_finish(self->model->device, error);
+    for (size_t n = 0; n < count; n++)
+        queue_pair(self, leaving ? &leaving[n] : NULL, coming ? &coming[n] : NULL);
+    const furl_status status = gpu_finish(self->model->device, error);
+    for (size_t n = 0; status == FURL_OK && leaving && n < count; n++)
+        leaving[n].bytes = saved_bytes(&self->model->kv[leaving[n].group], leaving[n].data);
+    return status;
 }

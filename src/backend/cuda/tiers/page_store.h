@@ -7,8 +7,8 @@
 /* Starts zeroed. */
 typedef struct {
     const device_model *model;
-    uint32_t *lines_used; /* on the device */
-    uint32_t *zero;       /* pinned */
+    uint32_t *lines_used; /* two counters on the device: each page is saved with one, and clears the other */
+    size_t saved_count;
 } page_store;
 
 furl_status page_store_open(page_store *out, const device_model *model, furl_error *error);
@@ -16,7 +16,8 @@ void page_store_close(page_store *self);
 
 size_t saved_page_most_bytes(const kv_layout *kv);
 
-furl_status page_store_save(page_store *self, saved_page *pages, size_t count, furl_error *error);
-furl_status page_store_restore(page_store *self, const saved_page *pages, size_t count, furl_error *error);
+/* Saves the `count` pages that are leaving, and restores as many that are coming. Either list may be NULL. */
+furl_status page_store_move(page_store *self, saved_page *leaving, const saved_page *coming, size_t count,
+                            furl_error *error);
 
 #endif

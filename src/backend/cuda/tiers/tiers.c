@@ -44,12 +44,17 @@ void cuda_host_free(backend *base, void *memory)
 
 furl_status cuda_save_pages(backend *base, saved_page *pages, size_t count, furl_error *error)
 {
-    return page_store_save(&((cuda_backend *)base)->saver, pages, count, error);
+    return page_store_move(&((cuda_backend *)base)->saver, pages, NULL, count, error);
 }
 
 furl_status cuda_restore_pages(backend *base, const saved_page *pages, size_t count, furl_error *error)
 {
-    return page_store_restore(&((cuda_backend *)base)->saver, pages, count, error);
+    return page_store_move(&((cuda_backend *)base)->saver, NULL, pages, count, error);
+}
+
+furl_status cuda_trade_pages(backend *base, saved_page *leaving, const saved_page *coming, furl_error *error)
+{
+    return page_store_move(&((cuda_backend *)base)->saver, leaving, coming, 1, error);
 }
 
 furl_status cuda_park(backend *base, furl_error *error)

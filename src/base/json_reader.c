@@ -10,7 +10,7 @@
 
 #include "base/buffer.h"
 
-enum { MOST_DEPTH = 2048, HIGH_HALF = 0xd800, LOW_HALF = 0xdc00, HALF_VALUES = 0x400 };
+enum { MOST_DEPTH = 2048, SMALL_DIGITS = 18, HIGH_HALF = 0xd800, LOW_HALF = 0xdc00, HALF_VALUES = 0x400 };
 
 /* A function that fails returns NULL or false. Unless it has set `fault`, memory has run out. */
 typedef struct {
@@ -168,10 +168,25 @@ static json_t *make_number(reader *self, const char *start, const char *text)
     return NULL;
 }
 
+/* Prompts and vocabularies are mostly such numbers. It takes nothing unless that is the whole of one. */
+static bool take_small_integer(reader *self, json_int_t *out)
+{
+    const char *at = self->at;
+    for (*out = 0; at < self->end && at - self->at < SMALL_DIGITS && *at >= '0' && *at <= '9'; at++)
+        *out = *out * 10 + (*at - '0');
+    if (at == self->at || *self->at == '0' || at == self->end || (*at != ',' && *at != ']' && *at != '}'))
+        return false;
+    self->at = at;
+    return true;
+}
+
 static json_t *read_scalar(reader *self)
 {
     const char *start = self->at;
     size_t kept = self->spelled.length;
+    json_int_t small;
+    if (take_small_integer(self, &small))
+        return json_integer(small);
     if (take(self, '"'))
         return read_text(self) ? json_stringn_nocheck(self->spelled.data + kept, self->spelled.length - kept) : NULL;
     if (take_word(self, "true") || take_word(self, "false"))

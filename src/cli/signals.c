@@ -26,20 +26,27 @@ static void handle_requests_to_end(void (*handler)(int))
     handle_once(SIGHUP, handler);
 }
 
+/* An interrupt that comes just before a read does not end it, so alarms follow until it has been taken. */
 static void note_interrupt(int number)
 {
-    (void)number;
-    interrupted = true;
+    if (number == SIGINT)
+        interrupted = true;
+    if (interrupted)
+        (void)alarm(1);
 }
 
 void catch_interrupts(void)
 {
     (void)sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt}, NULL);
+    (void)sigaction(SIGALRM, &(struct sigaction){.sa_handler = note_interrupt}, NULL);
 }
 
 bool take_interrupt(void)
 {
-    return atomic_exchange(&interrupted, false);
+    bool was_interrupted = atomic_exchange(&interrupted, false);
+    if (was_interrupted)
+        (void)alarm(0);
+    return was_interrupted;
 }
 
 static void defer(int number)

@@ -1,5 +1,6 @@
 """`bitfurl run` with no prompt, from a pipe and at a terminal."""
 
+import fcntl
 import json
 import os
 import pty
@@ -7,6 +8,8 @@ import select
 import shutil
 import signal
 import subprocess
+import termios
+import time
 
 import pytest
 
@@ -73,6 +76,23 @@ def test_a_piped_turn_that_cannot_be_taken_is_an_error(bitfurl, refused, model):
     assert "context of 30" in refused("run", model, "--context", 30, stdin="x" * 40 + "\nhi\n")
     assert b"UTF-8" in bitfurl("run", model, stdin=b"\xff\n", status=1).stderr
     assert bitfurl("run", model, stdin="").stdout == ""
+
+
+def test_ctrl_c_is_heeded_while_the_editor_is_echoing(terminal, prompt_of):
+    chat = terminal("--json", "-n", 2)
+    chat.type("abandone")
+    chat.until(b"abandone")
+    far_end = os.open(f"/proc/{chat.process.pid}/fd/0", os.O_RDWR | os.O_NOCTTY)
+    termios.tcflow(far_end, termios.TCOOFF)
+    os.write(chat.keys, b"d")
+    time.sleep(0.1)
+    while any(fcntl.ioctl(far_end, termios.FIONREAD, bytes(4))):
+        time.sleep(0.01)
+    chat.process.send_signal(signal.SIGINT)
+    termios.tcflow(far_end, termios.TCOON)
+    os.close(far_end)
+    chat.type("hello\r")
+    assert prompt_of(chat.reply()) == "<s>user:hello\nassistant:"
 
 
 def test_lines_can_be_edited_recalled_and_abandoned(terminal, prompt_of):

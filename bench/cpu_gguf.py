@@ -1,12 +1,12 @@
 """Writes a model for llama.cpp with a config's shape, and prints its size: cpu_gguf.py CONFIG OUT.gguf"""
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+from model_shape import projections, read_config
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
@@ -22,29 +22,16 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
 
 
 def matrix_shapes(shape: dict[str, Any]) -> dict[str, tuple[int, int]]:
-    width, inner = shape["hidden_size"], shape["intermediate_size"]
-    queries = shape["num_attention_heads"] * shape["head_dim"]
-    keys = shape["num_key_value_heads"] * shape["head_dim"]
-    layer = {
-        "attn_q": (queries, width),
-        "attn_k": (keys, width),
-        "attn_v": (keys, width),
-        "attn_output": (width, queries),
-        "ffn_gate": (inner, width),
-        "ffn_up": (inner, width),
-        "ffn_down": (width, inner),
-    }
+    names = {"q": "attn_q", "k": "attn_k", "v": "attn_v", "o": "attn_output"}
+    layer = {names.get(name, f"ffn_{name}"): size for name, size in projections(shape).items()}
     ends = ["token_embd"] if shape["tie_word_embeddings"] else ["token_embd", "output"]
-    return dict.fromkeys(ends, (shape["vocab_size"], width)) | {
+    return dict.fromkeys(ends, (shape["vocab_size"], shape["hidden_size"])) | {
         f"blk.{i}.{name}": size for i in range(shape["num_hidden_layers"]) for name, size in layer.items()
     }
 
 
 def write_model(shape: dict[str, Any], path: Path) -> None:
     """A Llama of that shape in BF16. Its speed does not depend on the values, so all matrices share one random run."""
-    heads = shape["num_attention_heads"]
-    defaults = {"head_dim": shape["hidden_size"] // heads, "num_key_value_heads": heads, "rope_theta": 10000.0}
-    shape = defaults | {name: value for name, value in shape.items() if value is not None}
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(shape["max_position_embeddings"])
     writer.add_vocab_size(shape["vocab_size"])
@@ -56,7 +43,7 @@ def write_model(shape: dict[str, Any], path: Path) -> None:
     writer.add_key_length(shape["head_dim"])
     writer.add_value_length(shape["head_dim"])
     writer.add_rope_dimension_count(shape["head_dim"])
-    writer.add_rope_freq_base(shape["rope_theta"])
+    writer.add_rope_freq_base(shape.get("rope_theta") or 10000.0)
     writer.add_layer_norm_rms_eps(shape["rms_norm_eps"])
     add_vocabulary(writer, shape["vocab_size"])
 
@@ -77,5 +64,5 @@ def write_model(shape: dict[str, Any], path: Path) -> None:
 
 if __name__ == "__main__":
     _, config, out = sys.argv
-    write_model(json.loads(Path(config).read_text()), Path(out))
+    write_model(read_config(Path(config)), Path(out))
     print(Path(out).stat().st_size)

@@ -9,6 +9,7 @@ from typing import Any
 
 import llama_cpp
 from cpu_gguf import write_model
+from model_shape import read_config
 
 LOAD_COPIED, LOAD_MAPPED = 0, 1  # llama_load_mode
 
@@ -54,7 +55,7 @@ def main() -> None:
     parser.add_argument("--mapped", action="store_true", help="map the file, where otherwise it is copied")
     flags = parser.parse_args()
     if flags.write:
-        write_model(json.loads(flags.write.read_text()), flags.gguf)
+        write_model(read_config(flags.write), flags.gguf)
         print(json.dumps({"version": llama_cpp.__version__, "build": llama_cpp.llama_print_system_info().decode()}))
     else:
         print(json.dumps(time_model(flags)))

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpu_card import Card
 from gpu_runs import Command
+from model_shape import read_config
 
 SAMPLE_SECONDS = 0.05
 
@@ -26,10 +27,8 @@ def environment() -> dict[str, str]:
 
 
 def kv_bytes_per_token(shape: Path) -> int:
-    config = json.loads((shape / "config.json" if shape.is_dir() else shape).read_text())
-    heads = config["num_attention_heads"]
-    head_dim = config.get("head_dim") or config["hidden_size"] // heads
-    return int(config["num_hidden_layers"] * config.get("num_key_value_heads", heads) * head_dim * 2 * 2)
+    config = read_config(shape)
+    return int(config["num_hidden_layers"] * config["num_key_value_heads"] * config["head_dim"] * 2 * 2)
 
 
 def summarize(samples: list[dict[str, Any]]) -> dict[str, Any]:

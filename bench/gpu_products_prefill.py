@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from model_shape import read_config
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -35,8 +36,8 @@ class Decoder:
     def __init__(self, config: dict[str, Any], tokens: int) -> None:
         width, mlp_width = config["hidden_size"], config["intermediate_size"]
         self.heads: int = config["num_attention_heads"]
-        self.kv_heads: int = config.get("num_key_value_heads", self.heads)
-        self.head_dim: int = config.get("head_dim") or width // self.heads
+        self.kv_heads: int = config["num_key_value_heads"]
+        self.head_dim: int = config["head_dim"]
         self.norms_heads: bool = config["model_type"] == "qwen3"
         self.embedding = weight(config["vocab_size"], width)
         self.layers = [
@@ -99,7 +100,7 @@ def main() -> None:
     arguments = parser.parse_args()
     times = {}
     with torch.inference_mode():
-        decoder = Decoder(json.loads(arguments.config.read_text()), arguments.prompt)
+        decoder = Decoder(read_config(arguments.config), arguments.prompt)
         for kernel in (SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION):
             try:
                 with sdpa_kernel(kernel):

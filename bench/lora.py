@@ -11,26 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from measuring import run
-
-
-def list_modules(config: dict[str, Any]) -> dict[str, tuple[int, int]]:
-    """The rows and columns of each projection in a layer."""
-    width, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
-    head_dim = config.get("head_dim", width // heads)
-    queries, keys = heads * head_dim, config["num_key_value_heads"] * head_dim
-    attention = {"q": (queries, width), "k": (keys, width), "v": (keys, width), "o": (width, queries)}
-    mlp = {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
-    return {f"self_attn.{x}_proj": attention[x] for x in attention} | {f"mlp.{x}_proj": mlp[x] for x in mlp}
+from model_shape import projections, read_config
 
 
 def write_adapter(folder: Path, config: dict[str, Any], rank: int) -> None:
     """On every projection, in F32 as PEFT saves it."""
     header, end = {}, 0
     for layer in range(config["num_hidden_layers"]):
-        for module, (rows, cols) in list_modules(config).items():
+        for module, (rows, cols) in projections(config).items():
+            part = "mlp" if module in {"gate", "up", "down"} else "self_attn"
             for factor, shape in (("A", (rank, cols)), ("B", (rows, rank))):
                 place = [end, end := end + 4 * math.prod(shape)]
-                name = f"model.layers.{layer}.{module}.lora_{factor}.weight"
+                name = f"model.layers.{layer}.{part}.{module}_proj.lora_{factor}.weight"
                 header[name] = {"dtype": "F32", "shape": shape, "data_offsets": place}
     values = b"".join(struct.pack("<f", random.gauss(0, 0.01)) for _ in range(10007))
     text = json.dumps(header).encode()
@@ -46,7 +38,7 @@ def main() -> None:
     parser.add_argument("--rank", type=int, default=16)
     flags, others = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
-        write_adapter(Path(folder), json.loads(flags.config.read_text()), flags.rank)
+        write_adapter(Path(folder), read_config(flags.config), flags.rank)
         for count in (0, 1, 4):
             command = [flags.binary, "bench", "--shape", flags.config, "--weights=packed", "--json", *others]
             for row in run([*command, *count * ["--lora", folder]])[0]:

@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 from bitfurl.torch import pack_model, summary
+from model_shape import projections, read_config
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -62,13 +63,8 @@ def replayed(work: Work, device: str) -> Work:
 
 
 def layer_shapes(config: dict[str, Any]) -> dict[str, tuple[int, int]]:
-    width, inner = config["hidden_size"], config["intermediate_size"]
-    return {
-        "query": (config["num_attention_heads"] * config["head_dim"], width),
-        "key": (config["num_key_value_heads"] * config["head_dim"], width),
-        "up": (inner, width),
-        "down": (width, inner),
-    }
+    shapes = projections(config)
+    return {"query": shapes["q"], "key": shapes["k"], "up": shapes["up"], "down": shapes["down"]}
 
 
 def make_layers(outputs: int, inputs: int, device: str) -> tuple[nn.ModuleList, nn.ModuleList]:
@@ -192,7 +188,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--tokens", type=int, default=2048)
     parser.add_argument("--mode", choices=["fast", "exact"], default="exact", help="for lora")
     options = parser.parse_args(arguments)
-    config = json.loads(options.shape.read_text())
+    config = read_config(options.shape)
     processor = torch.cuda.get_device_name() if options.device == "cuda" else torch.backends.cpu.get_cpu_capability()
     report(torch=torch.__version__, device=processor, threads=torch.get_num_threads())
     timers = [timer for name, timer in [("linear", time_linear), ("unpack", time_unpack)] if name in options.sections]

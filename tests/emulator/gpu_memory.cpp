@@ -176,3 +176,13 @@ void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
         device->queue.set_failure(text("an upload of %zu bytes from %s to %s is not from pinned to device memory",
                                        bytes, memory.describe(from).c_str(), memory.describe(to).c_str()));
 }
+
+void gpu_copy_within(gpu *device, void *to, const void *from, size_t bytes)
+{
+    const address_space &memory = device->memory;
+    if (memory.holds(to, bytes, memory_kind::DEVICE) && memory.holds(from, bytes, memory_kind::DEVICE))
+        device->submit({nullptr, [=] { memcpy(to, from, bytes); }});
+    else
+        device->queue.set_failure(text("a copy of %zu bytes from %s to %s is not within the device", bytes,
+                                       memory.describe(from).c_str(), memory.describe(to).c_str()));
+}

@@ -108,19 +108,21 @@ static furl_status reserve(backend *base, plan_id group, uint32_t page_count, fu
     cuda_backend *self = (cuda_backend *)base;
     gpu_region *memory = &self->model.kv_memory[group];
     const size_t bytes = page_count * base->info.page_bytes[group];
-    if (bytes < memory->usable_bytes)
-        return gpu_region_shrink(self->device, memory, bytes, error);
-    return gpu_region_grow(self->device, memory, bytes, "KV", error);
+    if (bytes >= memory->usable_bytes)
+        return gpu_region_grow(self->device, memory, bytes, "KV", error);
+    /* A page may still be on its way out of what is given back. */
+    const furl_status status = gpu_finish(self->device, error);
+    return status == FURL_OK ? gpu_region_shrink(self->device, memory, bytes, error) : status;
 }
 
 static furl_status copy_page(backend *base, plan_id group, uint32_t from, uint32_t to, furl_error *error)
 {
     cuda_backend *self = (cuda_backend *)base;
     const kv_layout *kv = &self->model.kv[group];
-    if (from == to)
-        return FURL_OK;
-    return gpu_copy_now(self->device, kv->pages + to * kv->page_bytes, kv->pages + from * kv->page_bytes,
-                        kv->page_bytes, error);
+    if (from != to)
+        gpu_copy_within(self->device, kv->pages + to * kv->page_bytes, kv->pages + from * kv->page_bytes,
+                        kv->page_bytes);
+    return gpu_poll(self->device, &(bool){false}, error);
 }
 
 static furl_status peek(backend *base, plan_id buffer, uint32_t row, float *out, furl_error *error)

@@ -69,6 +69,9 @@ furl_status gpu_copy_now(gpu *device, void *to, const void *from, size_t bytes, 
 /* `from` is pinned, and stays as it is until the stream has passed this point. */
 void gpu_upload(gpu *device, void *to, const void *from, size_t bytes);
 
+/* Both ends are on the device, and they do not overlap. */
+void gpu_copy_within(gpu *device, void *to, const void *from, size_t bytes);
+
 /* Every kernel takes one struct by value, and has only dynamic shared memory. */
 typedef struct {
     const void *kernel; /* from kernel_handle, in kernels/ptx.cuh */

@@ -28,6 +28,12 @@ void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
         succeeds(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, device->stream));
 }
 
+void gpu_copy_within(gpu *device, void *to, const void *from, size_t bytes)
+{
+    if (can_queue(device))
+        succeeds(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, device->stream));
+}
+
 typedef struct {
     cudaLaunchConfig_t config;
     cudaLaunchAttribute attributes[2];

@@ -12,6 +12,11 @@ from pathlib import Path
 from typing import Any
 
 SM_CLOCK, MEMORY_CLOCK = 1, 2
+MOST_PROCESSES = 256
+
+
+class ProcessUse(ctypes.Structure):
+    _fields_ = (("pid", ctypes.c_uint), ("bytes", ctypes.c_longlong), ("instances", ctypes.c_uint * 2))
 
 
 class Card:
@@ -45,6 +50,14 @@ class Card:
     def used_bytes(self) -> int | None:
         total_free_used = (ctypes.c_ulonglong * 3)()
         return int(total_free_used[2]) if self.ask("MemoryInfo", total_free_used) else None
+
+    def process_bytes(self, pid: int) -> int | None:
+        """In a container the library may know the process by another number, and then this is None too."""
+        uses = (ProcessUse * MOST_PROCESSES)()
+        count = ctypes.c_uint(len(uses))
+        if not self.ask("ComputeRunningProcesses_v3", ctypes.byref(count), uses):
+            return None
+        return next((use.bytes for use in uses[: count.value] if use.pid == pid and use.bytes > 0), None)
 
     def facts(self) -> dict[str, Any]:
         limit = self.number("EnforcedPowerLimit", unit=1000)

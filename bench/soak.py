@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
+from gpu_card import Card
 from serve_process import ServerError, ServerProcess, message, serving
 from soak_clients import Client
 from soak_requests import COMPLETIONS, Author, Case, has_ended, read_reply
@@ -28,11 +29,13 @@ TEMPLATE = "{{ bos_token }}{% for message in messages %}{{ message.content }} {%
 HELD = ("kv_used_bytes", "queue_length", "requests_running", "requests_waiting")
 SAMPLES = 120
 SETTLING_S = 30
+CARD = Card()
 
 
 @dataclass
 class Sample:
     resident_mib: float
+    card_mib: float  # or 0 if it is not seen on a GPU
     descriptors: int
     threads: int
     metrics: dict[str, float]
@@ -51,7 +54,8 @@ class Record:
 
 
 def take_sample(server: ServerProcess) -> Sample:
-    return Sample(server.status("VmRSS") / 1024, server.descriptors(), server.status("Threads"), server.metrics())
+    memory = server.status("VmRSS") / 1024, (CARD.process_bytes(server.process.pid) or 0) / 2**20
+    return Sample(*memory, server.descriptors(), server.status("Threads"), server.metrics())
 
 
 def settle(server: ServerProcess, descriptors: int) -> Sample:
@@ -101,12 +105,18 @@ def soak(server: ServerProcess, flags: argparse.Namespace) -> Record:
     return Record(before, during, after, counts, violations, cached_before, cached_tokens(server), server.stop())
 
 
+def judge_growth(samples: list[float], most_mib: float, where: str) -> tuple[bool, str]:
+    """The first quarter fills the cache and the allocator's pools."""
+    medians = [statistics.median(samples[len(samples) * i // 4 : len(samples) * (i + 1) // 4]) for i in range(4)]
+    seen = f"{', '.join(f'{mib:.1f}' for mib in medians)} MiB {where}, as each quarter's median"
+    return medians[3] - medians[1] <= most_mib, seen
+
+
 def judge(record: Record, growth_mib: float) -> dict[str, tuple[bool, str]]:
     """Whether each check passes, and what was seen."""
     before, during, after, counts = record.before, record.during, record.after, record.counts
     rise = {name: value - before.metrics.get(name, 0) for name, value in after.metrics.items()}
-    quarters = [during[len(during) * i // 4 : len(during) * (i + 1) // 4] for i in range(4)]
-    resident = [statistics.median(sample.resident_mib for sample in quarter) for quarter in quarters]
+    on_card = [sample.card_mib for sample in during]
     most_kv = max(sample.metrics["kv_used_bytes"] + sample.metrics["kv_cached_bytes"] for sample in during)
     capacity = before.metrics["kv_capacity_bytes"]
     threads = {sample.threads for sample in (before, *during, after)}
@@ -137,11 +147,8 @@ def judge(record: Record, growth_mib: float) -> dict[str, tuple[bool, str]]:
             not any(after.metrics[name] for name in HELD),
             ", ".join(f"{name} {after.metrics[name]:.0f}" for name in HELD),
         ),
-        # The first quarter fills the cache and the allocator's pools.
-        "memory": (
-            resident[3] - resident[1] <= growth_mib,
-            f"{', '.join(f'{mib:.1f}' for mib in resident)} MiB resident, as each quarter's median",
-        ),
+        "memory": judge_growth([sample.resident_mib for sample in during], growth_mib, "resident"),
+        **({"GPU memory": judge_growth(on_card, growth_mib, "on the card")} if any(on_card) else {}),
         "descriptors": (
             after.descriptors <= before.descriptors,
             f"{before.descriptors} before, {max(s.descriptors for s in during)} at most, {after.descriptors} after",

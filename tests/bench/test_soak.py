@@ -71,6 +71,16 @@ def test_each_check_can_fail(record):
         assert soak.report(spoiled, GROWTH_MIB) == 1
 
 
+def test_memory_on_a_card_is_judged_where_it_is_seen(record):
+    on_card = copy.deepcopy(record)
+    for sample in on_card.during:
+        sample.card_mib = 900
+    assert soak.judge(on_card, GROWTH_MIB)["GPU memory"][0]
+    for i, sample in enumerate(on_card.during):
+        sample.card_mib += 4 * GROWTH_MIB * i / len(record.during)
+    assert failures(on_card) == ["GPU memory"]
+
+
 def test_a_client_notices_another_reply_in_each_dialect_streamed_or_not(binary, model, tmp_path):
     with serving([binary, "serve", soak.with_template(model, tmp_path), "--device=cpu", "--threads=1"]) as server:
         author = Author(server, 1)

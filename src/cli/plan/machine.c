@@ -18,7 +18,7 @@
 #define DECODE_SHARE 0.96 /* of that, for a product */
 #define MOST_DECODE_BYTES_PER_S 3.9e12
 #define GPU_STEP_SECONDS 1.5e-6
-#define GPU_ROUTE_SECONDS 15e-6
+#define GPU_ROUTE_SECONDS 10e-6
 #define GPU_KEEP_SECONDS 22e-6
 #define PCIE_SHARE 0.82
 #define DISK_BYTES_PER_S 3e9

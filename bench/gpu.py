@@ -2,7 +2,7 @@
 """Measures the GPU back end beside its own BF16 path, cuBLAS and PyTorch, and prints each figure beside its target.
 
     make all build/bench/gpu_products
-    bench/gpu.py run                            the default sections: about three minutes on an H100
+    bench/gpu.py run                            the default sections: about four minutes on an H100
     bench/gpu.py run --repeats 3 tune decode    some of them, added to the same results file
     bench/gpu.py report build/gpu.json --plot speed.svg        needs no GPU
 

@@ -127,12 +127,11 @@ static uint32_t choose_length(recall *self, uint32_t least, uint32_t most)
     return 0;
 }
 
-/* Of the pages that are yet to come. */
 static size_t bytes_in(const recall *self, memory_tier tier)
 {
     size_t bytes = 0;
     for (const need *each = self->needs; each < self->needs + self->need_count; each++)
-        bytes += each->tier == tier && !each->is_whole ? self->space->pools[each->group].page_bytes : 0;
+        bytes += each->tier == tier ? self->space->pools[each->group].page_bytes : 0;
     return bytes;
 }
 
@@ -212,36 +211,38 @@ static bool take_pages(recall *self)
     return has_room;
 }
 
-/* Making room on the device may have pushed some on to the disk. */
-static void find_again(recall *self)
-{
-    for (need *each = self->needs; each < self->needs + self->need_count; each++)
-        if (each->tier == TIER_HOST && !each->is_whole && find_tier(self, each->group, each->end) != TIER_HOST)
-            each->tier = TIER_DISK;
-}
-
-static void restore_from_host(recall *self)
+/* Making room on the device may have pushed some on to the disk. This and the next return the bytes that they tried. */
+static size_t restore_from_host(recall *self)
 {
     saved_page *pages = calloc(self->need_count, sizeof *pages);
     size_t count = 0;
+    size_t bytes = 0;
     for (need *each = self->needs; pages && each < self->needs + self->need_count; each++) {
         if (each->tier != TIER_HOST || each->is_whole)
             continue;
         page_origin origin = origin_of(self, each->group, each->end);
-        pages[count++] = record_page(host_pages_find(&self->store->host, &origin)->write.record, each->page->slot);
+        const host_entry *entry = host_pages_find(&self->store->host, &origin);
+        if (entry) {
+            pages[count++] = record_page(entry->write.record, each->page->slot);
+            bytes += each->page->pool->page_bytes;
+        } else {
+            each->tier = TIER_DISK;
+        }
     }
     backend *device = self->space->pools->device;
     bool is_restored = count > 0 && device->calls->restore_pages(device, pages, count, NULL) == FURL_OK;
     for (need *each = self->needs; each < self->needs + self->need_count; each++)
         each->is_whole |= is_restored && each->tier == TIER_HOST;
     free(pages);
+    return bytes;
 }
 
-static void restore_from_disk(recall *self)
+static size_t restore_from_disk(recall *self)
 {
     kv_store *store = self->store;
     backend *device = self->space->pools->device;
-    kv_record *record = store->disk && bytes_in(self, TIER_DISK) > 0 ? store_room(store, device) : NULL;
+    size_t bytes = bytes_in(self, TIER_DISK);
+    kv_record *record = store->disk && bytes > 0 ? store_room(store, device) : NULL;
     const need *ahead = self->needs;
     for (need *each = self->needs; record && each < self->needs + self->need_count; each++) {
         for (; ahead < self->needs + self->need_count && ahead - each < READ_AHEAD_PAGES; ahead++) {
@@ -259,14 +260,14 @@ static void restore_from_disk(recall *self)
         saved_page page = record_page(record, each->page->slot);
         each->is_whole = device->calls->restore_pages(device, &page, 1, NULL) == FURL_OK;
     }
+    return bytes;
 }
 
 static void restore_timed(recall *self, memory_tier tier)
 {
     kv_store *store = self->store;
-    size_t bytes = bytes_in(self, tier);
     double start = store->clock();
-    (tier == TIER_HOST ? restore_from_host : restore_from_disk)(self);
+    size_t bytes = (tier == TIER_HOST ? restore_from_host : restore_from_disk)(self);
     double *rate = &store->seconds_per_byte[tier];
     double latest = bytes > 0 ? (store->clock() - start) / (double)bytes : *rate;
     *rate = *rate > 0 ? (*rate + latest) / 2 : latest;
@@ -292,7 +293,6 @@ static uint32_t search_and_restore(recall *self, uint32_t had, uint32_t most)
     if (length == 0 || !beats_computing(self, length - had) || !make_path(self, length))
         return unbroken;
     if (take_pages(self)) {
-        find_again(self);
         restore_timed(self, TIER_HOST);
         restore_timed(self, TIER_DISK);
     }

@@ -168,7 +168,7 @@ static json_t *make_number(reader *self, const char *start, const char *text)
     return NULL;
 }
 
-/* Prompts and vocabularies are mostly such numbers. It takes nothing unless that is the whole of one. */
+/* A prompt may be thousands of such numbers, so they are read in one pass. It takes nothing but the whole of one. */
 static bool take_small_integer(reader *self, json_int_t *out)
 {
     const char *at = self->at;

@@ -156,7 +156,12 @@ static void time_restoring(bench *self)
         seconds[i] = time_request(self, host, self->prompt_tokens, (2 * i + 1) % REPEATS, &cached);
     }
     put_summary("busy_restore_ms", seconds, 1e3);
-    printf("\"cached_tokens\": %u, \"restored_tokens\": %llu, ", cached,
+    uint32_t restored = cached;
+    /* After the first two, each new prompt evicts another. */
+    for (uint64_t i = 0; i < 2 + REPEATS; i++)
+        seconds[i % REPEATS] = time_request(self, host, self->prompt_tokens, 2 * REPEATS + 1 + i, &cached);
+    put_summary("busy_recompute_ms", seconds, 1e3);
+    printf("\"cached_tokens\": %u, \"restored_tokens\": %llu, ", restored,
            (unsigned long long)host->schedule.space.restored_tokens);
 }
 

@@ -8,7 +8,8 @@
 
 #include "base/checked.h"
 #include "bitfurl.h"
-#include "engine/kv/store.h"
+#include "engine/kv/ahead.h"
+#include "engine/kv/ledger.h"
 #include "engine/request.h"
 
 enum { MOST_SALT_BYTES = REQUEST_MAX_SALT_BYTES + 64 };
@@ -114,7 +115,7 @@ bool kv_tiers_work_ahead(engine *any)
     page_ledger *ledger = &shared->schedules.ledger;
     if (shared->running || shared->fault.status != FURL_OK)
         return false;
-    return ledger_grow_ahead(ledger) || (shared->store && store_work_ahead(shared->store, ledger));
+    return ledger_grow_ahead(ledger) || (shared->store && ahead_while_idle(shared->store, ledger));
 }
 
 size_t kv_tiers_capacity(const engine *any, memory_tier tier)

@@ -2,6 +2,7 @@
 
 #include "engine/counters.h"
 #include "engine/guess/guesser.h"
+#include "engine/kv/ahead.h"
 #include "engine/kv/recall.h"
 #include "engine/parking.h"
 #include "engine/picks.h"
@@ -68,6 +69,8 @@ static furl_status submit(engine *self, furl_error *error)
     if (status == FURL_OK)
         status = self->device->calls->submit(self->device, &self->schedule.work, error);
     shared->running = status == FURL_OK ? self : NULL;
+    if (shared->running)
+        ahead_during_batch(&self->schedule.space);
     return status;
 }
 

@@ -155,6 +155,13 @@ uint32_t gpu_clusters_at_once(gpu *device, const gpu_launch *launch)
     return exists ? device->facts.multiprocessors / launch->cluster_blocks : 0;
 }
 
+// With one stream, it waits for the work that it would run beside.
+furl_status gpu_run_now(gpu *device, const gpu_launch *launch, furl_error *error)
+{
+    gpu_run(device, launch);
+    return gpu_finish(device, error);
+}
+
 // One stream holds it all, so the kernel ends before the work that would run beside it starts.
 void gpu_run_aside(gpu *device, const gpu_launch *launch)
 {

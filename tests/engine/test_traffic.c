@@ -122,8 +122,10 @@ static void open_world(world *at)
         shared->schedules.ledger.cache_bytes = least / 2;
     if (at->host_count > 1 && !at->has_draft && rng_below(random, 3) == 0)
         make_fakes_take_turns(at->hosts, at->host_count, 1 + rng_below(random, at->host_count - 1));
-    for (uint32_t i = 0; i < at->host_count; i++)
+    for (uint32_t i = 0; i < at->host_count; i++) {
         fake_of(at->hosts[i])->late_rounds = rng_below(random, 4);
+        fake_of(at->hosts[i])->saves_a_batch = rng_below(random, 4);
+    }
 }
 
 static request_options choose_options(rng *random)

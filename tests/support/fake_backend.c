@@ -132,13 +132,38 @@ static size_t saved_bytes(const backend *base, const saved_page *page)
     return base->info.page_tokens * sizeof(fake_entry) + 1 + page->data[0] % MOST_PADDING;
 }
 
+static bool saves_meanwhile(backend *base)
+{
+    fake_backend *self = (fake_backend *)base;
+    assert_true(the_fake_card.is_running && self->round == 0 && self->end_round > 0);
+    return self->saves_in_batch < self->saves_a_batch;
+}
+
+static void check_batch_spares(const fake_backend *self, const saved_page *page)
+{
+    bool is_state = self->model->groups[page->group].kind == GROUP_RECURRENT;
+    for (const batch_row *row = self->work.rows; row < self->work.rows + self->work.row_count; row++) {
+        const uint32_t *table = self->work.sequences[row->sequence].pages[page->group];
+        for (uint32_t position = row->position; position < row->position + self->work.rounds; position++)
+            assert_int_not_equal(table[is_state ? 0 : position / self->base.info.page_tokens], page->page);
+    }
+}
+
 static furl_status save_pages(backend *base, saved_page *pages, size_t count, furl_error *error)
 {
     (void)error;
+    fake_backend *self = the_fake_card.is_running ? (fake_backend *)base : idle(base);
     size_t bytes = base->info.page_tokens * sizeof(fake_entry);
     for (saved_page *page = pages; page < pages + count; page++) {
+        if (the_fake_card.is_running) {
+            assert_true(saves_meanwhile(base));
+            check_batch_spares(self, page);
+            self->saves_in_batch++;
+        } else {
+            self->waited_saves++;
+        }
         memset(page->data, page->group, base->info.saved_page_bytes[page->group]);
-        memcpy(page->data, page_at(idle(base), (size_t)page->group, page->page), bytes);
+        memcpy(page->data, page_at(self, (size_t)page->group, page->page), bytes);
         page->bytes = saved_bytes(base, page);
     }
     return FURL_OK;
@@ -209,6 +234,7 @@ static furl_status submit(backend *base, const batch *work, furl_error *error)
         check_row(work, row);
     self->work = *work;
     self->round = 0;
+    self->saves_in_batch = 0;
     self->end_round = work->rounds;
     self->submit_count++;
     the_fake_card.is_running = true;
@@ -359,6 +385,7 @@ furl_status fake_backend_open(const backend_options *options, backend **out, fur
                                         .host_free = host_free,
                                         .save_pages = save_pages,
                                         .restore_pages = restore_pages,
+                                        .saves_meanwhile = saves_meanwhile,
                                         .trade_pages = trade_pages,
                                         .park = park,
                                         .wake = wake,

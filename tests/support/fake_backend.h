@@ -51,6 +51,7 @@ typedef struct {
     size_t waits_until_fault; /* then `wait` fails */
     double probe_seconds[KNOB_MAX_CHOICES];
     bool refuses_waking;
+    uint32_t saves_a_batch;  /* the pages that it can save while one runs */
     uint32_t refused_choice; /* of the first knob */
 
     backend_knob knobs[FAKE_KNOBS]; /* "split" (probed) and "ring" for 1 row, and "panel" for a prompt of 32 */
@@ -59,6 +60,8 @@ typedef struct {
     size_t copy_count;
     size_t shrink_count;
     size_t trade_count;
+    size_t waited_saves; /* those between batches */
+    uint32_t saves_in_batch;
     bool is_parked;
     const plan *model;
     uint32_t page_counts[PLAN_MAX_GROUPS];

@@ -220,6 +220,7 @@ static const backend_calls CALLS = {
     .host_free = cuda_host_free,
     .save_pages = cuda_save_pages,
     .restore_pages = cuda_restore_pages,
+    .saves_meanwhile = cuda_saves_meanwhile,
     .trade_pages = cuda_trade_pages,
     .park = cuda_park,
     .wake = cuda_wake,

@@ -13,13 +13,18 @@ enum {
     LAUNCH_COST_BYTES = 448 << 10,
 };
 
+size_t cuda_logits_bytes(const cuda_backend *self)
+{
+    return (size_t)self->narrow.buffers[self->narrow.logits_buffer].stride * self->sender.work.pick_count *
+           sizeof(float);
+}
+
 /* Logits for hundreds of picks would be most of the scratch, so they take memory only once they are needed. */
 static furl_status reserve_logits(cuda_backend *self, furl_error *error)
 {
     const program *code = &self->narrow;
     const size_t column_bytes = self->sender.work.pick_count * sizeof(float);
-    furl_status status =
-        claimed_grow(self->device, &self->logits, code->buffers[code->logits_buffer].stride * column_bytes, error);
+    furl_status status = claimed_grow(self->device, &self->logits, cuda_logits_bytes(self), error);
     if (status == FURL_OK && code->head_buffer != code->logits_buffer)
         status = claimed_grow(self->device, &self->logits_slice, code->buffers[code->head_buffer].stride * column_bytes,
                               error);
@@ -175,7 +180,10 @@ furl_status cuda_submit(backend *base, const batch *work, furl_error *error)
     if (work->trace)
         status = tracer_begin(&self->trace, &self->narrow, steps_blocks(self->stepper), error);
     bool started;
-    return status == FURL_OK ? start_rounds(self, &started, error) : status;
+    if (status == FURL_OK)
+        status = start_rounds(self, &started, error);
+    running->is_new = status == FURL_OK;
+    return status;
 }
 
 static furl_status await_result(cuda_backend *self, const published_pick *result, furl_error *error)
@@ -201,6 +209,7 @@ furl_status cuda_wait(backend *base, pick_result *picks, bool *last, furl_error 
     running_batch *running = &self->running;
     const uint32_t pick_count = self->sender.work.pick_count;
     const published_pick *results = self->sender.work.results + (size_t)running->round++ * pick_count;
+    running->is_new = false;
     *last = true;
     for (uint32_t i = 0; i < pick_count; i++) {
         furl_status status = await_result(self, &results[i], error);

@@ -31,6 +31,7 @@ typedef struct {
     batch_row *rows; /* [max_rows] */
     uint32_t round;  /* the next to wait for, of those sent */
     bool stop_wanted;
+    bool is_new; /* from `submit` until the first `wait` */
 } running_batch;
 
 typedef struct {
@@ -67,6 +68,9 @@ furl_status cuda_submit(backend *base, const batch *work, furl_error *error);
 furl_status cuda_wait(backend *base, pick_result *picks, bool *last, furl_error *error);
 void cuda_stop(backend *base);
 
+/* The part of `logits` that the running batch uses. */
+size_t cuda_logits_bytes(const cuda_backend *self);
+
 /* Once the weights are loaded. It fills in the tiers' part of the info. */
 furl_status cuda_open_tiers(cuda_backend *self, furl_error *error);
 void cuda_close_tiers(cuda_backend *self);
@@ -75,6 +79,7 @@ furl_status cuda_host_allocate(backend *base, size_t bytes, void **out, furl_err
 void cuda_host_free(backend *base, void *memory);
 furl_status cuda_save_pages(backend *base, saved_page *pages, size_t count, furl_error *error);
 furl_status cuda_restore_pages(backend *base, const saved_page *pages, size_t count, furl_error *error);
+bool cuda_saves_meanwhile(backend *base);
 furl_status cuda_trade_pages(backend *base, saved_page *leaving, const saved_page *coming, furl_error *error);
 furl_status cuda_park(backend *base, furl_error *error);
 furl_status cuda_wake(backend *base, furl_error *error);

@@ -85,6 +85,7 @@ kv_page *page_take(page_pool *from)
     kv_page *page = TAILQ_FIRST(&from->spare);
     TAILQ_REMOVE(&from->spare, page, link);
     page->holders = 1;
+    page->is_cold = page->is_kept = false;
     from->held++;
     return page;
 }

@@ -6,7 +6,6 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
-#include "engine/kv/ledger.h"
 
 /* Pinning memory and waiting for the disk may take this share of the time, and this much at once. Past that, old pages
  * are lost, since the requests of the moment matter more. */
@@ -15,12 +14,7 @@
 
 #define CLOSING_SECONDS 10.0
 
-enum {
-    AHEAD_MOST_MIB = 2048,
-    AHEAD_MOST_PAGES = 4096,
-    AHEAD_STEP_PAGES = 4,
-    STAMP_STEP_NS = 1000,
-};
+enum { STAMP_STEP_NS = 1000 };
 
 /* A page that may be restored while another is saved. */
 typedef struct {
@@ -195,6 +189,12 @@ void store_keep(kv_page *page)
         keep(self, page, store_has_host_tier(self), calendar_ns(), NULL);
 }
 
+void store_keep_patiently(kv_page *page)
+{
+    page->pool->space->store->patience_seconds = MOST_PATIENCE_SECONDS;
+    store_keep(page);
+}
+
 bool store_trade(kv_page *leaving, const page_origin *wanted, const kv_page *coming)
 {
     kv_store *self = leaving->pool->space->store;
@@ -204,31 +204,6 @@ bool store_trade(kv_page *leaving, const page_origin *wanted, const kv_page *com
     if (self)
         keep(self, leaving, store_has_host_tier(self), calendar_ns(), can_trade ? &trip : NULL);
     return trip.is_restored;
-}
-
-bool store_work_ahead(kv_store *self, const page_ledger *ledger)
-{
-    store_check_disk(self);
-    ledger_totals sum = ledger_count(ledger);
-    size_t limit_bytes =
-        min_size(ledger->capacity_bytes - min_size(sum.held, ledger->capacity_bytes), ledger->cache_bytes);
-    size_t tier_bytes = store_has_host_tier(self) ? self->options.host_bytes : self->options.disk_bytes;
-    size_t wanted_bytes = min_size(min_size(limit_bytes, tier_bytes) / 2, (size_t)AHEAD_MOST_MIB << 20);
-    size_t ready_bytes = limit_bytes - min_size(sum.idle, limit_bytes);
-    size_t kept_count = 0;
-    kv_page *page = TAILQ_FIRST(&ledger->idle);
-    for (size_t i = 0; page && i < AHEAD_MOST_PAGES && ready_bytes < wanted_bytes; i++) {
-        if (!page->is_kept && page->pool->space->store) {
-            /* The device has nothing else to do. */
-            self->patience_seconds = MOST_PATIENCE_SECONDS;
-            store_keep(page);
-            if (++kept_count == AHEAD_STEP_PAGES)
-                return true;
-        }
-        ready_bytes += page->pool->page_bytes;
-        page = TAILQ_NEXT(page, link);
-    }
-    return false;
 }
 
 void store_flush(kv_space *space)

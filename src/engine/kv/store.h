@@ -47,18 +47,18 @@ void store_close(kv_store *self, backend *device);
 /* Whether host memory keeps pages, and does not just pass them on. */
 bool store_has_host_tier(const kv_store *self);
 
+/* Copies a page of the cache, if its space has a store and the page is likely to be of use. A batch may be running
+ * only if its back end `saves_meanwhile`, and the page is its own. */
+void store_keep(kv_page *page);
+
 /* No batch may be running during the calls below. */
 
-/* Copies an idle page, if its space has a store and the page is likely to be of use. */
-void store_keep(kv_page *page);
+/* As store_keep, for a device that has nothing else to do, and a page that has a store. */
+void store_keep_patiently(kv_page *page);
 
 /* As store_keep. If that has to copy the page, and the device can meanwhile restore `wanted` from host memory into
  * `coming`, it does, and returns true. */
 bool store_trade(kv_page *leaving, const page_origin *wanted, const kv_page *coming);
-
-/* Copies a few of the pages that will be evicted next, so that no request has to wait for that. Returns whether there
- * may be more to do. */
-bool store_work_ahead(kv_store *self, const page_ledger *ledger);
 
 /* Writes a space's idle pages to the disk, the most recent first, for as long as a user will wait. */
 void store_flush(kv_space *space);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend/cuda/find_target.h"
+#include "backend/cuda/kernels/page_kernels.h"
 #include "backend/cuda/state.h"
 #include "support/files.h"
 
@@ -10,6 +11,7 @@
 #pragma weak strip_raw_bytes
 #pragma weak disk_feed_max_rows
 #pragma weak device_model_find
+#pragma weak page_store_save_now
 
 enum { PLENTY_BYTES = 256 << 20 };
 
@@ -191,6 +193,51 @@ static void saved_pages_are_smaller_and_come_back_exactly(void **state)
     device->calls->host_free(device, slab);
 }
 
+/* A page is two chunks and a half. One is saved during another sequence's prompt, and one through the least stage. */
+static void pages_that_are_saved_during_a_batch_come_back_exactly(void **state)
+{
+    (void)state;
+    enum { LENGTH = 64, OTHER_ROWS = 40 };
+    const toy_decoder shape = {.vocabulary = 2100, .width = 32, .mlp_width = 16, .pattern = "a", .heads = {5, 5, 64}};
+    toy_make_decoder(&given.model, &shape);
+    const int32_t poison = toy_poison_last_token(&given.model);
+    script_extend(&given.work, 0, LENGTH + 1, PICK_LAST);
+    script_end_batch(&given.work);
+    script_extend(&given.work, 1, OTHER_ROWS, PICK_LAST);
+    session *run = session_open(find_target("cuda-auto"), (backend_options){0}, &given.model, &given.work);
+    const outcome other = session_run(run, &given.work).outcomes[1];
+    script next = {0};
+    script_add_span(&next, 0, LENGTH, 1, PICK_ALL);
+    const transcript expected = session_run(run, &next);
+
+    backend *device = run->device;
+    const size_t room = device->info.saved_page_bytes[0];
+    furl_error error;
+    void *slab;
+    assert_ok(device->calls->host_allocate(device, 2 * room, &slab, &error), &error);
+    const uint32_t *table = run->sequences[0].pages[0];
+    saved_page pages[] = {{0, table[0], slab, 0}, {0, table[1], (uint8_t *)slab + room, 0}};
+    batch_row rows[OTHER_ROWS];
+    for (size_t n = 0; n < OTHER_ROWS; n++)
+        rows[n] = given.work.rows[LENGTH + 1 + n].row;
+    const batch prompt = session_make_batch(run, rows, OTHER_ROWS, 1);
+    gpu_region *logits = &state_of(run)->logits.region;
+    const size_t unstaged_bytes = logits->usable_bytes;
+    session_submit(run, &prompt);
+    assert_ok(device->calls->save_pages(device, pages, 1, &error), &error);
+    pick_result pick;
+    assert_true(session_wait(run, &pick));
+    assert_int_equal(pick.logits_hash, other.result.logits_hash);
+    assert_memory_equal(session_peek(run, given.model.logits, 0), other.logits, shape.vocabulary * sizeof(float));
+    assert_true(logits->usable_bytes > unstaged_bytes && !device->calls->saves_meanwhile(device));
+    assert_ok(page_store_save_now(&state_of(run)->saver, &pages[1], logits->base, PAGE_CHUNK_BYTES, &error), &error);
+
+    session_poison_pages(run, poison);
+    assert_ok(device->calls->restore_pages(device, pages, COUNT_OF(pages), &error), &error);
+    assert_identical(session_run(run, &next), expected, "after restoring");
+    device->calls->host_free(device, slab);
+}
+
 static void a_parked_model_holds_no_weights_on_the_card(void **state)
 {
     (void)state;
@@ -234,6 +281,7 @@ int main(void)
         cmocka_unit_test_teardown(only_the_rows_own_strips_and_experts_come_from_disk, clean_up),
         cmocka_unit_test_teardown(hot_experts_move_to_the_device_and_change_no_bit, clean_up),
         cmocka_unit_test_teardown(saved_pages_are_smaller_and_come_back_exactly, clean_up),
+        cmocka_unit_test_teardown(pages_that_are_saved_during_a_batch_come_back_exactly, clean_up),
         cmocka_unit_test_teardown(a_parked_model_holds_no_weights_on_the_card, clean_up),
         cmocka_unit_test_teardown(the_drivers_memory_comes_out_of_a_budget, clean_up),
     };

@@ -306,6 +306,38 @@ static void work_done_while_idle_spares_the_next_request_its_evictions(void **st
     assert_int_equal(ask(1), WHOLE);
 }
 
+/* A batch has time for more pages than it makes. */
+static void start_saving_meanwhile(void)
+{
+    start(4 * AMPLE, 0);
+    fake_of(host)->saves_a_batch = FAKE_MAX_ROWS / FAKE_PAGE_TOKENS + 1;
+}
+
+/* A request's last page enters the cache after its last batch, so that one may have to wait. */
+static void a_busy_device_saves_during_its_batches(void **state)
+{
+    (void)state;
+    start_saving_meanwhile();
+    enum { PROMPTS = 12 };
+    for (uint32_t turn = 0; turn < 2 * PROMPTS; turn++) {
+        size_t waited = fake_of(host)->waited_saves;
+        assert_int_equal(ask(turn % PROMPTS), turn < PROMPTS ? 0 : WHOLE);
+        assert_true(fake_of(host)->waited_saves - waited <= 1);
+    }
+}
+
+static void a_cache_that_is_mostly_unused_saves_nothing_ahead(void **state)
+{
+    (void)state;
+    start_saving_meanwhile();
+    int32_t prompt[CONTEXT / 8];
+    for (uint32_t seed = 0; seed < 2; seed++) {
+        fill_prompt(prompt, COUNT_OF(prompt), seed);
+        (void)run_and_check(start_greedy(host, prompt, COUNT_OF(prompt), 1));
+    }
+    assert_int_equal(counts()->saved_pages, 0);
+}
+
 static void an_idle_device_maps_a_few_spare_pages_but_evicts_nothing_for_them(void **state)
 {
     (void)state;
@@ -360,6 +392,8 @@ int main(void)
         STORE_TEST(a_tier_that_is_slower_than_computing_is_passed_over_but_tried_again),
         STORE_TEST(an_idle_device_maps_a_few_spare_pages_but_evicts_nothing_for_them),
         STORE_TEST(work_done_while_idle_spares_the_next_request_its_evictions),
+        STORE_TEST(a_busy_device_saves_during_its_batches),
+        STORE_TEST(a_cache_that_is_mostly_unused_saves_nothing_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -93,6 +93,9 @@ void gpu_run(gpu *device, const gpu_launch *launch);
 /* On a cudaStream_t of the caller's. Any thread may call it, its current device stays, and a failure is not kept. */
 furl_status gpu_run_on(gpu *device, void *stream, const gpu_launch *launch, furl_error *error);
 
+/* Runs a kernel beside what is queued, as soon as there is room for its blocks, and returns when it is done. */
+furl_status gpu_run_now(gpu *device, const gpu_launch *launch, furl_error *error);
+
 /* Starts a kernel after all that is queued, and lets what comes next run beside it, until gpu_rejoin. */
 void gpu_run_aside(gpu *device, const gpu_launch *launch);
 void gpu_rejoin(gpu *device);

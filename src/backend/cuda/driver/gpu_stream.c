@@ -113,7 +113,7 @@ static bool follow(gpu *device, cudaStream_t follower, cudaStream_t leader)
            succeeds(device, cudaStreamWaitEvent(follower, device->crossing, 0));
 }
 
-void *gpu_stream_aside(gpu *device)
+static bool can_queue_aside(gpu *device)
 {
     if (can_queue(device) && !device->side_stream) {
         /* What runs aside is small, and would otherwise wait behind every block of a product. */
@@ -122,7 +122,19 @@ void *gpu_stream_aside(gpu *device)
         succeeds(device, cudaStreamCreateWithPriority(&device->side_stream, cudaStreamNonBlocking, urgent));
         succeeds(device, cudaEventCreateWithFlags(&device->crossing, cudaEventDisableTiming));
     }
-    if (can_queue(device))
+    return can_queue(device);
+}
+
+furl_status gpu_run_now(gpu *device, const gpu_launch *launch, furl_error *error)
+{
+    if (can_queue_aside(device) && succeeds(device, start_kernel(device, device->side_stream, launch, false)))
+        succeeds(device, cudaStreamSynchronize(device->side_stream));
+    return gpu_check(device, device->first_failure, error);
+}
+
+void *gpu_stream_aside(gpu *device)
+{
+    if (can_queue_aside(device))
         follow(device, device->side_stream, device->stream);
     return device->side_stream;
 }

@@ -54,23 +54,35 @@ static page_ends ends_of(const page_store *self, const saved_page *page)
                        page->data + places_bytes(kv), kv->page_bytes};
 }
 
+/* An end with no bytes is left out. The launch points into `arguments`. */
+static gpu_launch prepare_launch(page_store *self, page_ends leaving, page_ends coming, page_arguments *arguments)
+{
+    *arguments = (page_arguments){.leaving = leaving, .coming = coming};
+    if (leaving.page_bytes > 0) {
+        arguments->lines_used = self->lines_used + self->saved_count++ % 2;
+        arguments->next_lines_used = self->lines_used + self->saved_count % 2;
+    }
+    return (gpu_launch){.kernel = move_pages_kernel(),
+                        .argument = arguments,
+                        .blocks =
+                            2 * (uint32_t)divide_up(max_size(leaving.page_bytes, coming.page_bytes), PAGE_CHUNK_BYTES),
+                        .threads = PAGE_THREADS,
+                        .shared_bytes = PAGE_SHARED_BYTES};
+}
+
+static page_ends begin_saving(const page_store *self, const saved_page *page)
+{
+    memset(page->data, 0, places_bytes(&self->model->kv[page->group]));
+    return ends_of(self, page);
+}
+
 static void queue_pair(page_store *self, const saved_page *leaving, const saved_page *coming)
 {
-    page_arguments arguments = {0};
-    if (leaving) {
-        memset(leaving->data, 0, places_bytes(&self->model->kv[leaving->group]));
-        arguments.leaving = ends_of(self, leaving);
-        arguments.lines_used = self->lines_used + self->saved_count++ % 2;
-        arguments.next_lines_used = self->lines_used + self->saved_count % 2;
-    }
-    if (coming)
-        arguments.coming = ends_of(self, coming);
-    const size_t most_bytes = max_size(arguments.leaving.page_bytes, arguments.coming.page_bytes);
-    gpu_run(self->model->device, &(gpu_launch){.kernel = move_pages_kernel(),
-                                               .argument = &arguments,
-                                               .blocks = 2 * (uint32_t)divide_up(most_bytes, PAGE_CHUNK_BYTES),
-                                               .threads = PAGE_THREADS,
-                                               .shared_bytes = PAGE_SHARED_BYTES});
+    const page_ends none = {0};
+    page_arguments arguments;
+    const gpu_launch launch = prepare_launch(self, leaving ? begin_saving(self, leaving) : none,
+                                             coming ? ends_of(self, coming) : none, &arguments);
+    gpu_run(self->model->device, &launch);
 }
 
 furl_status page_store_move(page_store *self, saved_page *leaving, const saved_page *coming, size_t count,
@@ -87,5 +99,39 @@ furl_status page_store_move(page_store *self, saved_page *leaving, const saved_p
     const furl_status status = gpu_finish(self->model->device, error);
     for (size_t n = 0; status == FURL_OK && leaving && n < count; n++)
         leaving[n].bytes = saved_bytes(&self->model->kv[leaving[n].group], leaving[n].data);
+    return status;
+}
+
+/* Moves a piece's places on by so many bytes, and returns the bytes of its chunks. */
+static size_t shift_places(const page_ends *piece, size_t shift_bytes)
+{
+    size_t bytes = 0;
+    for (size_t n = 0; n < divide_up(piece->page_bytes, PAGE_CHUNK_BYTES); n++) {
+        piece->places[n].start += (uint32_t)(shift_bytes / PAGE_LINE_BYTES);
+        bytes += piece->places[n].bytes;
+    }
+    return bytes;
+}
+
+furl_status page_store_save_now(page_store *self, saved_page *page, uint8_t *stage, size_t stage_bytes,
+                                furl_error *error)
+{
+    gpu *device = self->model->device;
+    const page_ends whole = begin_saving(self, page);
+    size_t done_bytes = 0;
+    furl_status status = FURL_OK;
+    for (size_t first = 0; status == FURL_OK && first < whole.page_bytes; first += stage_bytes) {
+        const page_ends piece = {whole.page + first, whole.places + first / PAGE_CHUNK_BYTES, stage,
+                                 min_size(whole.page_bytes - first, stage_bytes)};
+        page_arguments arguments;
+        const gpu_launch launch = prepare_launch(self, piece, (page_ends){0}, &arguments);
+        status = gpu_run_now(device, &launch, error);
+        if (status != FURL_OK)
+            return status;
+        const size_t bytes = shift_places(&piece, done_bytes);
+        status = gpu_copy_now(device, whole.chunks + done_bytes, stage, bytes, error);
+        done_bytes += bytes;
+    }
+    page->bytes = places_bytes(&self->model->kv[page->group]) + done_bytes;
     return status;
 }

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 
-enum { LINK_BYTES = 32 << 20, LINK_COPIES = 8, LINK_TRIES = 3 };
+enum { LINK_BYTES = 32 << 20, LINK_COPIES = 8, LINK_TRIES = 3, MOST_STAGE_BYTES = 16 << 20 };
 
 furl_status cuda_open_tiers(cuda_backend *self, furl_error *error)
 {
@@ -42,9 +42,41 @@ void cuda_host_free(backend *base, void *memory)
     gpu_free_host(((cuda_backend *)base)->device, memory);
 }
 
+/* Where pages are packed during a batch: the room of the logits that it does not pick. It is empty for the loop, which
+ * lets no other kernel in, and if weights need the link. */
+static size_t find_stage(const cuda_backend *self, size_t *offset)
+{
+    const size_t *tier_bytes = self->base.info.tier_bytes;
+    *offset = round_up(cuda_logits_bytes(self), gpu_describe(self->device)->granule_bytes);
+    if (!self->running.is_new || self->last_program != &self->wide.code ||
+        tier_bytes[TIER_HOST] + tier_bytes[TIER_DISK] > 0)
+        return 0;
+    return min_size(self->logits.region.capacity_bytes - *offset, MOST_STAGE_BYTES);
+}
+
+bool cuda_saves_meanwhile(backend *base)
+{
+    cuda_backend *self = (cuda_backend *)base;
+    size_t offset;
+    bool is_idle;
+    return find_stage(self, &offset) > 0 && gpu_poll(self->device, &is_idle, NULL) == FURL_OK && !is_idle;
+}
+
 furl_status cuda_save_pages(backend *base, saved_page *pages, size_t count, furl_error *error)
 {
-    return page_store_move(&((cuda_backend *)base)->saver, pages, NULL, count, error);
+    cuda_backend *self = (cuda_backend *)base;
+    size_t offset;
+    const size_t stage_bytes = find_stage(self, &offset);
+    if (stage_bytes == 0)
+        return page_store_move(&self->saver, pages, NULL, count, error);
+    furl_status status = FURL_OK;
+    for (saved_page *page = pages; status == FURL_OK && page < pages + count; page++) {
+        const size_t used_bytes = min_size(stage_bytes, base->info.page_bytes[page->group]);
+        status = claimed_grow(self->device, &self->logits, offset + used_bytes, error);
+        if (status == FURL_OK)
+            status = page_store_save_now(&self->saver, page, self->logits.region.base + offset, stage_bytes, error);
+    }
+    return status;
 }
 
 furl_status cuda_restore_pages(backend *base, const saved_page *pages, size_t count, furl_error *error)

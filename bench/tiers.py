@@ -166,7 +166,7 @@ def restore(session: Session) -> None:
     computed = run["recompute_ms"]
     for what, restored in (("after a pause", run["restore_ms"]), ("with no pause", run["busy_restore_ms"])):
         report_least(f"restored {what}", computed / restored, 5, f"{restored:.1f} and {computed:.1f} ms")
-    report("computed with no pause", f"{run['busy_recompute_ms']:.1f} ms")
+    report("computed in a full cache", f"{run['busy_recompute_ms']:.1f} ms")
     report("tokens from the cache", f"{run['cached_tokens']} of {prompt}")
 
 

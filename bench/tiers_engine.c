@@ -124,9 +124,10 @@ static void time_decoding(bench *self)
            (unsigned long long)logits_hash);
 }
 
-/* The device's cache is cut to two prompts and is always full, so every request evicts as much as it adds. Three
- * prompts then take turns: with the pauses of a server that is sometimes idle, and with none. The host's memory is
- * pinned beforehand, as it is in a server that has been up for a while. */
+/* The baseline is a prompt computed in an empty cache, which has nothing to save. The device's cache holds two prompts,
+ * so after that every request evicts as much as it adds. Three prompts take turns: with the pauses of a server that is
+ * sometimes idle, and with none. The host's memory is pinned beforehand, as in a server that has been up for a while.
+ */
 static void time_restoring(bench *self)
 {
     engine *host = self->hosts[0];
@@ -137,18 +138,20 @@ static void time_restoring(bench *self)
     require(self, store ? FURL_OK : fail_memory(&self->error, "KV in host memory"));
     while (host_pages_grow(&store->host, host->device))
         continue;
-    static const char *const names[] = {"recompute_ms", "restore_ms"};
     double seconds[REPEATS];
     uint32_t cached;
-    (void)time_request(self, host, self->prompt_tokens, REPEATS, &cached);
-    for (size_t pass = 0; pass < COUNT_OF(names); pass++) {
-        for (uint64_t seed = 0; seed < REPEATS; seed++) {
-            while (kv_tiers_work_ahead(host))
-                continue;
-            seconds[seed] = time_request(self, host, self->prompt_tokens, seed, &cached);
-        }
-        put_summary(names[pass], seconds, 1e3);
+    for (uint64_t i = 0; i < 1 + REPEATS; i++) {
+        while (!TAILQ_EMPTY(&ledger->idle))
+            cache_drop(TAILQ_FIRST(&ledger->idle));
+        seconds[i % REPEATS] = time_request(self, host, self->prompt_tokens, REPEATS, &cached);
     }
+    put_summary("recompute_ms", seconds, 1e3);
+    for (uint64_t i = 0; i < 2 * (uint64_t)REPEATS; i++) {
+        while (kv_tiers_work_ahead(host))
+            continue;
+        seconds[i % REPEATS] = time_request(self, host, self->prompt_tokens, i % REPEATS, &cached);
+    }
+    put_summary("restore_ms", seconds, 1e3);
     /* The timed one evicts the new prompt, of which host memory has no copy yet. */
     for (uint64_t i = 0; i < REPEATS; i++) {
         (void)time_request(self, host, self->prompt_tokens, REPEATS + 1 + i, &cached);

@@ -168,7 +168,8 @@ typedef struct {
     furl_status (*restore_pages)(backend *self, const saved_page *pages, size_t count, furl_error *error);
 
     /* Between `submit` and the first `wait`: whether the batch is still at work, and would hardly be slowed if a page
-     * that it does not write were saved now. Unless this is NULL, save_pages may be called then. */
+     * were saved now. Unless this is NULL, save_pages may be called then, for a page that neither the batch nor a
+     * copy_page since the last batch writes. */
     bool (*saves_meanwhile)(backend *self);
 
     /* Saves one page while it restores another. It is NULL unless that is quicker than one after the other. */

@@ -52,7 +52,8 @@ static furl_status load(backend *base, const plan *model, const tensor_reader *r
     the_fake_card.used_bytes += FAKE_WEIGHT_BYTES;
     for (size_t group = 0; group < model->group_count; group++) {
         base->info.page_bytes[group] = (size_t)FAKE_PAGE_BYTES * model->groups[group].layers;
-        base->info.saved_page_bytes[group] = the_fake_card.limits.page_tokens * sizeof(fake_entry) + 1 + MOST_PADDING;
+        base->info.saved_page_bytes[group] =
+            the_fake_card.limits.page_tokens * sizeof(fake_entry) + 1 + MOST_PADDING + the_fake_card.saved_padding;
     }
     base->info.page_tokens = the_fake_card.limits.page_tokens;
     base->info.max_rows = the_fake_card.limits.max_rows;
@@ -110,6 +111,7 @@ static furl_status copy_page(backend *base, plan_id group, uint32_t from, uint32
 static furl_status host_allocate(backend *base, size_t bytes, void **out, furl_error *error)
 {
     (void)base, (void)error;
+    assert_false(the_fake_card.is_running);
     size_t *header = aligned_alloc(SAVED_PAGE_ALIGNMENT, round_up(bytes, SAVED_PAGE_ALIGNMENT) + SAVED_PAGE_ALIGNMENT);
     assert_non_null(header);
     the_fake_card.host_bytes += *header = bytes;
@@ -129,7 +131,7 @@ static void host_free(backend *base, void *memory)
 static size_t saved_bytes(const backend *base, const saved_page *page)
 {
     assert_true((uintptr_t)page->data % SAVED_PAGE_ALIGNMENT == 0);
-    return base->info.page_tokens * sizeof(fake_entry) + 1 + page->data[0] % MOST_PADDING;
+    return base->info.page_tokens * sizeof(fake_entry) + 1 + page->data[0] % MOST_PADDING + the_fake_card.saved_padding;
 }
 
 static bool saves_meanwhile(backend *base)

@@ -31,7 +31,8 @@ typedef struct {
     size_t used_bytes;
     size_t most_bytes; /* `reserve` fails the test past this */
     bool is_running;
-    size_t host_bytes; /* from host_allocate */
+    size_t host_bytes;    /* from host_allocate */
+    size_t saved_padding; /* bytes added to each saved page, which is otherwise tiny */
 } fake_card;
 
 extern fake_card the_fake_card;

@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "engine/kv/ledger.h"
 
-enum { MOST_MIB = 2048, MOST_PAGES = 4096, IDLE_STEP_PAGES = 4 };
+enum { MOST_MIB = 2048, MOST_PAGES = 4096, TIER_SHARE = 6, IDLE_STEP_PAGES = 4 };
 
 /* A walk over the pages, in about the order in which they will be evicted. */
 typedef struct {
@@ -12,10 +12,13 @@ typedef struct {
     size_t wanted_bytes;
 } walk;
 
+/* Copies of pages that the device still has take room from others. They must also still be young when their pages are
+ * evicted, or they would be made again. */
 static size_t most_bytes_ahead(const kv_store *store)
 {
-    size_t tier_bytes = store_has_host_tier(store) ? store->options.host_bytes : store->options.disk_bytes;
-    return min_size(tier_bytes / 2, (size_t)MOST_MIB << 20);
+    const host_pages *host = &store->host;
+    size_t tier_bytes = store_has_host_tier(store) ? host->most_slabs * host->slab_bytes : store->options.disk_bytes;
+    return min_size(tier_bytes / TIER_SHARE, (size_t)MOST_MIB << 20);
 }
 
 /* It covers at most half of the cache, so one that is mostly unused copies nothing. */
@@ -55,16 +58,14 @@ bool ahead_while_idle(kv_store *store, const page_ledger *ledger)
     return false;
 }
 
-/* Ends the walk once the batch has no more time. */
+/* Ends the walk once the batch has no more time, or the store would need some. */
 static void keep_meanwhile(walk *at, const kv_space *space, kv_page *page)
 {
     pass(at, page);
     if (page->is_kept || page->pool->space != space)
         return;
     backend *device = page->pool->device;
-    if (device->calls->saves_meanwhile(device))
-        store_keep(page);
-    else
+    if (!device->calls->saves_meanwhile(device) || !store_keep_promptly(page))
         at->wanted_bytes = 0;
 }
 
@@ -82,7 +83,7 @@ static void keep_held_pages(walk *at, const kv_space *space)
 /* A busy device may have no other chance, so in a small cache the walk goes on to the pages that are still in use. */
 void ahead_during_batch(const kv_space *space)
 {
-    if (!space->store || !space->pools->device->calls->saves_meanwhile)
+    if (!space->store || !store_has_host_tier(space->store) || !space->pools->device->calls->saves_meanwhile)
         return;
     const page_ledger *ledger = space->pools->ledger;
     walk at = start_walk(space->store, ledger);

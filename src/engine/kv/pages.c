@@ -85,7 +85,7 @@ kv_page *page_take(page_pool *from)
     kv_page *page = TAILQ_FIRST(&from->spare);
     TAILQ_REMOVE(&from->spare, page, link);
     page->holders = 1;
-    page->is_cold = page->is_kept = false;
+    page->is_cold = false;
     from->held++;
     return page;
 }
@@ -123,6 +123,7 @@ void page_release(kv_page *page, bool is_cold)
 void page_forget(kv_page *page)
 {
     page->node = NULL;
+    page->is_kept = false;
     if (page->holders > 0)
         return;
     end_idleness(page);

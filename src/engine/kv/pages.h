@@ -16,7 +16,7 @@ typedef struct kv_page {
     uint32_t slot; /* its number on the device */
     uint32_t holders;
     bool is_cold;            /* as it was last released */
-    bool is_kept;            /* the store has been offered it since it was last taken or released */
+    bool is_kept;            /* the store has been offered it since then, and it is in the cache */
     struct cache_node *node; /* its place in the prefix cache. Without one it has at most one holder, who may write. */
     TAILQ_ENTRY(kv_page) link;
 } kv_page;

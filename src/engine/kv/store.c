@@ -72,6 +72,11 @@ bool store_has_host_tier(const kv_store *self)
     return self->options.host_bytes >= host_pages_least_bytes(self->options.most_record_bytes);
 }
 
+static bool is_written(const kv_store *self, const host_slab *slab)
+{
+    return !self->disk || disk_pages_is_done(self->disk, slab->last_write);
+}
+
 /* Prefers a slab that holds nothing, then a new one, and then the oldest. */
 static void begin_slab(kv_store *self, backend *device)
 {
@@ -80,7 +85,7 @@ static void begin_slab(kv_store *self, backend *device)
         self->patience_seconds =
             fmin(self->patience_seconds + (start - self->patience_at) * PATIENT_SHARE, MOST_PATIENCE_SECONDS);
     host_slab *slab = host_pages_oldest(&self->host);
-    bool is_free = slab && slab->live_count == 0 && (!self->disk || disk_pages_is_done(self->disk, slab->last_write));
+    bool is_free = slab && slab->live_count == 0 && is_written(self, slab);
     host_slab *fresh = !slab || (!is_free && self->patience_seconds > 0) ? host_pages_grow(&self->host, device) : NULL;
     slab = fresh ? fresh : slab;
     if (slab && self->disk)
@@ -98,6 +103,15 @@ static kv_record *find_room(kv_store *self, backend *device, size_t bytes)
     if (!host_pages_next(&self->host, bytes))
         begin_slab(self, device);
     return host_pages_next(&self->host, bytes);
+}
+
+/* Whether find_room would neither pin memory nor wait for the disk. */
+static bool has_room_at_once(const kv_store *self)
+{
+    if (host_pages_next(&self->host, self->options.most_record_bytes))
+        return true;
+    const host_slab *slab = host_pages_oldest(&self->host);
+    return slab && is_written(self, slab) && (slab->live_count == 0 || self->host.slab_count == self->host.most_slabs);
 }
 
 kv_record *store_room(kv_store *self, backend *device)
@@ -177,7 +191,7 @@ static void keep(kv_store *self, kv_page *page, bool wants_host, int64_t used_at
     page_origin origin = find_origin(self, page);
     const host_entry *entry = host_pages_find(&self->host, &origin);
     bool is_on_disk = self->disk && disk_pages_touch(self->disk, &origin, used_at_ns);
-    bool is_on_its_way = entry && self->disk && !disk_pages_is_done(self->disk, entry->slab->last_write);
+    bool is_on_its_way = entry && !is_written(self, entry->slab);
     if (wants_host ? !entry || !host_pages_is_young(&self->host, entry) : !is_on_disk && !is_on_its_way)
         save(self, page, &origin, used_at_ns, coming);
 }
@@ -193,6 +207,19 @@ void store_keep_patiently(kv_page *page)
 {
     page->pool->space->store->patience_seconds = MOST_PATIENCE_SECONDS;
     store_keep(page);
+}
+
+/* An old copy is left as it is: pages in constant use would otherwise age each other's copies without end. */
+bool store_keep_promptly(kv_page *page)
+{
+    kv_store *self = page->pool->space->store;
+    if (!has_room_at_once(self))
+        return false;
+    page_origin origin = find_origin(self, page);
+    const host_entry *entry = host_pages_find(&self->host, &origin);
+    if (!entry || host_pages_is_young(&self->host, entry))
+        store_keep(page);
+    return true;
 }
 
 bool store_trade(kv_page *leaving, const page_origin *wanted, const kv_page *coming)

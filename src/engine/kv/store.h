@@ -47,11 +47,14 @@ void store_close(kv_store *self, backend *device);
 /* Whether host memory keeps pages, and does not just pass them on. */
 bool store_has_host_tier(const kv_store *self);
 
-/* Copies a page of the cache, if its space has a store and the page is likely to be of use. A batch may be running
- * only if its back end `saves_meanwhile`, and the page is its own. */
-void store_keep(kv_page *page);
+/* As store_keep, during a batch of the page's own back end, if that `saves_meanwhile`. The page has a store, with a
+ * host tier. Returns false, with nothing done, if finding room would take time. */
+bool store_keep_promptly(kv_page *page);
 
 /* No batch may be running during the calls below. */
+
+/* Copies a page of the cache, if its space has a store and the page is likely to be of use. */
+void store_keep(kv_page *page);
 
 /* As store_keep, for a device that has nothing else to do, and a page that has a store. */
 void store_keep_patiently(kv_page *page);

@@ -223,10 +223,15 @@ static void pages_that_are_saved_during_a_batch_come_back_exactly(void **state)
     const batch prompt = session_make_batch(run, rows, OTHER_ROWS, 1);
     gpu_region *logits = &state_of(run)->logits.region;
     const size_t unstaged_bytes = logits->usable_bytes;
-    session_submit(run, &prompt);
-    assert_ok(device->calls->save_pages(device, pages, 1, &error), &error);
     pick_result pick;
-    assert_true(session_wait(run, &pick));
+    bool had_time = false;
+    for (int try = 0; !had_time; try++) { /* so short a batch may be over before it is asked */
+        assert_true(try < 1000);
+        session_submit(run, &prompt);
+        had_time = device->calls->saves_meanwhile(device);
+        assert_ok(device->calls->save_pages(device, pages, 1, &error), &error);
+        assert_true(session_wait(run, &pick));
+    }
     assert_int_equal(pick.logits_hash, other.result.logits_hash);
     assert_memory_equal(session_peek(run, given.model.logits, 0), other.logits, shape.vocabulary * sizeof(float));
     assert_true(logits->usable_bytes > unstaged_bytes && !device->calls->saves_meanwhile(device));

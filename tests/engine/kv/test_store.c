@@ -306,10 +306,13 @@ static void work_done_while_idle_spares_the_next_request_its_evictions(void **st
     assert_int_equal(ask(1), WHOLE);
 }
 
-/* A batch has time for more pages than it makes. */
-static void start_saving_meanwhile(void)
+/* Saved pages are as large as a GPU's, all host memory is pinned, and a batch has time for more pages than it makes. */
+static void start_saving_meanwhile(size_t host_bytes)
 {
-    start(4 * AMPLE, 0);
+    the_fake_card.saved_padding = FAKE_PAGE_BYTES * 3 / 4;
+    start(host_bytes, 0);
+    while (host_pages_grow(&host->shared->store->host, host->device))
+        continue;
     fake_of(host)->saves_a_batch = FAKE_MAX_ROWS / FAKE_PAGE_TOKENS + 1;
 }
 
@@ -317,7 +320,7 @@ static void start_saving_meanwhile(void)
 static void a_busy_device_saves_during_its_batches(void **state)
 {
     (void)state;
-    start_saving_meanwhile();
+    start_saving_meanwhile((size_t)32 * AMPLE);
     enum { PROMPTS = 12 };
     for (uint32_t turn = 0; turn < 2 * PROMPTS; turn++) {
         size_t waited = fake_of(host)->waited_saves;
@@ -326,10 +329,22 @@ static void a_busy_device_saves_during_its_batches(void **state)
     }
 }
 
+static void saving_ahead_into_a_small_tier_copies_no_page_twice(void **state)
+{
+    (void)state;
+    enum { PROMPTS = 50, PAGES = (PROMPT + 2) / FAKE_PAGE_TOKENS };
+    for (size_t host_bytes = AMPLE; host_bytes <= (size_t)4 * AMPLE; host_bytes *= 2) {
+        start_saving_meanwhile(host_bytes);
+        for (uint32_t seed = 0; seed < PROMPTS; seed++)
+            assert_int_equal(ask(seed), 0);
+        assert_in_range(counts()->saved_pages, fake_of(host)->waited_saves + 1, PROMPTS * PAGES);
+    }
+}
+
 static void a_cache_that_is_mostly_unused_saves_nothing_ahead(void **state)
 {
     (void)state;
-    start_saving_meanwhile();
+    start_saving_meanwhile((size_t)32 * AMPLE);
     int32_t prompt[CONTEXT / 8];
     for (uint32_t seed = 0; seed < 2; seed++) {
         fill_prompt(prompt, COUNT_OF(prompt), seed);
@@ -364,7 +379,7 @@ static int set_up(void **state)
     model = fake_model_open(16);
     set_fake_groups(model, (group_kind[]){GROUP_FULL}, 1, 0);
     folder = temp_folder();
-    warning_count = 0;
+    warning_count = the_fake_card.saved_padding = 0;
     return 0;
 }
 
@@ -393,6 +408,7 @@ int main(void)
         STORE_TEST(an_idle_device_maps_a_few_spare_pages_but_evicts_nothing_for_them),
         STORE_TEST(work_done_while_idle_spares_the_next_request_its_evictions),
         STORE_TEST(a_busy_device_saves_during_its_batches),
+        STORE_TEST(saving_ahead_into_a_small_tier_copies_no_page_twice),
         STORE_TEST(a_cache_that_is_mostly_unused_saves_nothing_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

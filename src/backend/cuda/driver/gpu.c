@@ -130,6 +130,8 @@ void gpu_close(gpu *device)
     }
     if (device->side_stream)
         (void)cudaStreamDestroy(device->side_stream);
+    if (device->lone_stream)
+        (void)cudaStreamDestroy(device->lone_stream);
     if (device->crossing)
         (void)cudaEventDestroy(device->crossing);
     gpu_memory_close(device);

@@ -40,6 +40,7 @@ struct gpu {
     cudaStream_t stream;
     cudaStream_t side_stream; /* made when it is first used, with the event that ties the two */
     cudaEvent_t crossing;
+    cudaStream_t lone_stream; /* likewise made, for gpu_run_now; it waits for neither */
     cudaError_t first_failure;
     driver_calls driver;
     size_t used_bytes;

@@ -113,28 +113,27 @@ static bool follow(gpu *device, cudaStream_t follower, cudaStream_t leader)
            succeeds(device, cudaStreamWaitEvent(follower, device->crossing, 0));
 }
 
-static bool can_queue_aside(gpu *device)
+/* What runs on it is small, and would otherwise wait behind every block of a product. */
+static bool make_urgent_stream(gpu *device, cudaStream_t *out)
 {
-    if (can_queue(device) && !device->side_stream) {
-        /* What runs aside is small, and would otherwise wait behind every block of a product. */
-        int urgent = 0;
-        succeeds(device, cudaDeviceGetStreamPriorityRange(NULL, &urgent));
-        succeeds(device, cudaStreamCreateWithPriority(&device->side_stream, cudaStreamNonBlocking, urgent));
-        succeeds(device, cudaEventCreateWithFlags(&device->crossing, cudaEventDisableTiming));
-    }
-    return can_queue(device);
+    int urgent = 0;
+    return succeeds(device, cudaDeviceGetStreamPriorityRange(NULL, &urgent)) &&
+           succeeds(device, cudaStreamCreateWithPriority(out, cudaStreamNonBlocking, urgent));
 }
 
 furl_status gpu_run_now(gpu *device, const gpu_launch *launch, furl_error *error)
 {
-    if (can_queue_aside(device) && succeeds(device, start_kernel(device, device->side_stream, launch, false)))
-        succeeds(device, cudaStreamSynchronize(device->side_stream));
+    if (can_queue(device) && (device->lone_stream || make_urgent_stream(device, &device->lone_stream)) &&
+        succeeds(device, start_kernel(device, device->lone_stream, launch, false)))
+        succeeds(device, cudaStreamSynchronize(device->lone_stream));
     return gpu_check(device, device->first_failure, error);
 }
 
 void *gpu_stream_aside(gpu *device)
 {
-    if (can_queue_aside(device))
+    if (can_queue(device) && !device->side_stream && make_urgent_stream(device, &device->side_stream))
+        succeeds(device, cudaEventCreateWithFlags(&device->crossing, cudaEventDisableTiming));
+    if (can_queue(device))
         follow(device, device->side_stream, device->stream);
     return device->side_stream;
 }

@@ -20,9 +20,9 @@ size_t saved_page_most_bytes(const kv_layout *kv);
 furl_status page_store_move(page_store *self, saved_page *leaving, const saved_page *coming, size_t count,
                             furl_error *error);
 
-/* Saves a page beside the queued work, which must not write it. A kernel that waited on the link would keep that work
- * off the multiprocessors, so the page is packed into `stage`, on the device, and a copy engine takes it from there. A
- * stage that is smaller than the page must be a whole number of chunks. */
+/* Saves a page beside the queued work, none of which may write it. A kernel that waited on the link would keep that
+ * work off the multiprocessors, so the page is packed into `stage`, on the device, and a copy engine takes it from
+ * there. A stage that is smaller than the page must be a whole number of chunks. */
 furl_status page_store_save_now(page_store *self, saved_page *page, uint8_t *stage, size_t stage_bytes,
                                 furl_error *error);
 

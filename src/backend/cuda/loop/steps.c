@@ -237,7 +237,8 @@ static void lay_out_ring(const steps *runner, step_arguments *args)
     const bool prefetches =
         args->end_phase - args->first_phase > 1 && !runner->model->reads_host && !args->holds_weights;
     /* Rows of one sequence share their KV, so the bus idles for longer during their attention. */
-    const uint32_t prefetch_kib = ring->prefetch_kib * (batch_class == 1 && args->work.fresh_rows > 1 ? 2 : 1);
+    const bool shares_kv = batch_class == 1 ? args->work.fresh_rows > 1 : args->work.parts & 1U << PART_STORE_KV;
+    const uint32_t prefetch_kib = ring->prefetch_kib * (shares_kv ? 2 : 1);
     args->prefetch_bundles = prefetches ? prefetch_kib / bundle_kib : 0;
     args->cycles_per_kib = bytes_per_clock > 1 ? (uint32_t)(KIB * runner->copies.blocks / bytes_per_clock) : 0;
 }

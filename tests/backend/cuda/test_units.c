@@ -221,6 +221,25 @@ static void rows_of_a_sequence_share_their_reads(void **state)
     free(units.items);
 }
 
+static void a_prompt_that_crosses_into_another_tile_is_still_shared_evenly(void **state)
+{
+    (void)state;
+    const unit_policy policy = {.blocks = 128, .least_tiles = 8};
+    const unit_group group = {.kv_heads = 8, .query_heads = 32, .padded_dim = 128};
+    const uint32_t pages[1] = {0};
+    device_row rows[16];
+    uint32_t chosen[16];
+    for (uint32_t row = 0; row < 16; row++) {
+        rows[row] = (device_row){.pages = {pages}, .position = 3500 + row};
+        chosen[row] = row;
+    }
+    const unit_list units = list_units(&policy, &group, &(unit_rows){rows, chosen, 16, 0});
+    assert_int_equal(units.count, 128);
+    for (size_t i = 0; i < units.count; i++)
+        assert_in_range(units.items[i].tile_count, 109, 110);
+    free(units.items);
+}
+
 static void no_attention_or_no_rows_gives_no_units(void **state)
 {
     (void)state;
@@ -240,6 +259,7 @@ int main(void)
         cmocka_unit_test(reproducible_splits_depend_on_the_length_alone),
         cmocka_unit_test(a_long_context_is_shared_evenly_by_all_blocks),
         cmocka_unit_test(rows_of_a_sequence_share_their_reads),
+        cmocka_unit_test(a_prompt_that_crosses_into_another_tile_is_still_shared_evenly),
         cmocka_unit_test(no_attention_or_no_rows_gives_no_units),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,6 +8,7 @@ enum {
     FIXED_RUN_TILES = 8,
     FIXED_MAX_SPLITS = 16,
     MAX_WAVES = 4,
+    RAISE_SHARE = 16,
     UNIT_COST_TILES = 8, /* a unit's start and end take about as long as reading this many */
 };
 
@@ -117,25 +118,34 @@ static size_t split_count(const division *self, size_t tiles, size_t target_unit
     return max_size(1, min_size(tiles * target_units / self->all_tiles, divide_up(tiles, self->policy->least_tiles)));
 }
 
-/* One unit for each block is best when that divides evenly, and otherwise a few each may end sooner. */
+/* In tiles, for the block that ends last; SIZE_MAX if there would be more than `most_units`. */
+static size_t cost_of(const division *self, size_t target_units, size_t most_units)
+{
+    size_t listed = 0;
+    size_t longest = 0;
+    for (size_t nth = 0; nth < self->batch->chosen_count; nth += rows_together(self, nth)) {
+        const size_t tiles = context_tiles(self->group, position_of(self->batch, nth));
+        const size_t splits = split_count(self, tiles, target_units);
+        listed += splits * row_units(self->group, self->heads);
+        longest = max_size(longest, divide_up(tiles, splits));
+    }
+    return listed > most_units ? SIZE_MAX : divide_up(listed, self->policy->blocks) * (longest + UNIT_COST_TILES);
+}
+
+/* One unit for each block is best when that divides evenly, and otherwise a few each may end sooner. Shares round down,
+ * so a context just shorter than the rest would lose a split, unless the target is raised a little. */
 static size_t best_target(const division *self)
 {
-    const size_t blocks = self->policy->blocks;
     size_t best = 0;
     size_t best_cost = SIZE_MAX;
     for (size_t waves = 1; waves <= MAX_WAVES; waves++) {
-        size_t listed = 0;
-        size_t longest = 0;
-        for (size_t nth = 0; nth < self->batch->chosen_count; nth += rows_together(self, nth)) {
-            const size_t tiles = context_tiles(self->group, position_of(self->batch, nth));
-            const size_t splits = split_count(self, tiles, waves * blocks);
-            listed += splits * row_units(self->group, self->heads);
-            longest = max_size(longest, divide_up(tiles, splits));
-        }
-        const size_t cost = divide_up(listed, blocks) * (longest + UNIT_COST_TILES);
+        const size_t units = waves * self->policy->blocks;
+        const size_t raised = units + units / RAISE_SHARE;
+        const size_t plain_cost = cost_of(self, units, SIZE_MAX);
+        const size_t cost = min_size(plain_cost, cost_of(self, raised, units));
         if (cost < best_cost) {
             best_cost = cost;
-            best = waves * blocks;
+            best = cost < plain_cost ? raised : units;
         }
     }
     return best;

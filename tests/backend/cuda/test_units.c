@@ -201,19 +201,25 @@ static void a_long_context_is_shared_evenly_by_all_blocks(void **state)
     free(units.items);
 }
 
-static void rows_of_a_sequence_share_their_reads(void **state)
+/* Of 16 rows of one sequence, with 8 KV heads, on 128 blocks. */
+static unit_list list_prompt_units(uint32_t query_heads, uint32_t first_position)
 {
-    (void)state;
+    static const uint32_t pages[1] = {0};
     const unit_policy policy = {.blocks = 128, .least_tiles = 8};
-    const unit_group group = {.kv_heads = 8, .query_heads = 16, .padded_dim = 128};
-    const uint32_t pages[1] = {0};
+    const unit_group group = {.kv_heads = 8, .query_heads = query_heads, .padded_dim = 128};
     device_row rows[16];
     uint32_t chosen[16];
     for (uint32_t row = 0; row < 16; row++) {
-        rows[row] = (device_row){.pages = {pages}, .position = 2000 + row};
+        rows[row] = (device_row){.pages = {pages}, .position = first_position + row};
         chosen[row] = row;
     }
-    const unit_list units = list_units(&policy, &group, &(unit_rows){rows, chosen, 16, 0});
+    return list_units(&policy, &group, &(unit_rows){rows, chosen, 16, 0});
+}
+
+static void rows_of_a_sequence_share_their_reads(void **state)
+{
+    (void)state;
+    const unit_list units = list_prompt_units(16, 2000);
     size_t tiles = 0;
     for (size_t i = 0; i < units.count; i++)
         tiles += units.items[i].tile_count;
@@ -224,16 +230,7 @@ static void rows_of_a_sequence_share_their_reads(void **state)
 static void a_prompt_that_crosses_into_another_tile_is_still_shared_evenly(void **state)
 {
     (void)state;
-    const unit_policy policy = {.blocks = 128, .least_tiles = 8};
-    const unit_group group = {.kv_heads = 8, .query_heads = 32, .padded_dim = 128};
-    const uint32_t pages[1] = {0};
-    device_row rows[16];
-    uint32_t chosen[16];
-    for (uint32_t row = 0; row < 16; row++) {
-        rows[row] = (device_row){.pages = {pages}, .position = 3500 + row};
-        chosen[row] = row;
-    }
-    const unit_list units = list_units(&policy, &group, &(unit_rows){rows, chosen, 16, 0});
+    const unit_list units = list_prompt_units(32, 3500);
     assert_int_equal(units.count, 128);
     for (size_t i = 0; i < units.count; i++)
         assert_in_range(units.items[i].tile_count, 109, 110);

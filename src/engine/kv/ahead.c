@@ -83,11 +83,12 @@ static void keep_held_pages(walk *at, const kv_space *space)
 /* A busy device may have no other chance, so in a small cache the walk goes on to the pages that are still in use. */
 void ahead_during_batch(const kv_space *space)
 {
-    if (!space->store || !store_has_host_tier(space->store) || !space->pools->device->calls->saves_meanwhile)
+    backend *device = space->pools->device;
+    if (!space->store || !store_has_host_tier(space->store) || !device->calls->saves_meanwhile)
         return;
     const page_ledger *ledger = space->pools->ledger;
     walk at = start_walk(space->store, ledger);
-    if (!goes_on(&at))
+    if (!goes_on(&at) || !device->calls->saves_meanwhile(device))
         return;
     at.wanted_bytes = most_bytes_ahead(space->store);
     for (kv_page *page = TAILQ_FIRST(&ledger->idle); page && goes_on(&at); page = TAILQ_NEXT(page, link))

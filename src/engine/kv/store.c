@@ -16,6 +16,12 @@
 
 enum { STAMP_STEP_NS = 1000 };
 
+typedef enum {
+    KEEP_ON_DISK,
+    KEEP_IN_HOST,
+    KEEP_UNLESS_OLD, /* in host memory, but a page with an old copy there is left for later */
+} keeping;
+
 /* A page that may be restored while another is saved. */
 typedef struct {
     const page_origin *origin;
@@ -182,25 +188,35 @@ static void save(kv_store *self, const kv_page *page, const page_origin *origin,
 }
 
 /* An old copy in host memory is made anew, or it would be lost before the later pages that are no use without it. */
-static void keep(kv_store *self, kv_page *page, bool wants_host, int64_t used_at_ns, arrival *coming)
+static void keep(kv_store *self, kv_page *page, keeping aim, int64_t used_at_ns, arrival *coming)
 {
     store_check_disk(self);
     page->is_kept = true;
-    if (page->is_cold || (!wants_host && !self->disk))
+    if (page->is_cold || (aim == KEEP_ON_DISK && !self->disk))
         return;
     page_origin origin = find_origin(self, page);
     const host_entry *entry = host_pages_find(&self->host, &origin);
+    bool is_old = entry && !host_pages_is_young(&self->host, entry);
+    if (is_old && aim == KEEP_UNLESS_OLD) {
+        page->is_kept = false;
+        return;
+    }
     bool is_on_disk = self->disk && disk_pages_touch(self->disk, &origin, used_at_ns);
     bool is_on_its_way = entry && !is_written(self, entry->slab);
-    if (wants_host ? !entry || !host_pages_is_young(&self->host, entry) : !is_on_disk && !is_on_its_way)
+    if (aim == KEEP_ON_DISK ? !is_on_disk && !is_on_its_way : !entry || is_old)
         save(self, page, &origin, used_at_ns, coming);
+}
+
+static keeping usual_aim(const kv_store *self)
+{
+    return store_has_host_tier(self) ? KEEP_IN_HOST : KEEP_ON_DISK;
 }
 
 void store_keep(kv_page *page)
 {
     kv_store *self = page->pool->space->store;
     if (self)
-        keep(self, page, store_has_host_tier(self), calendar_ns(), NULL);
+        keep(self, page, usual_aim(self), calendar_ns(), NULL);
 }
 
 void store_keep_patiently(kv_page *page)
@@ -215,10 +231,7 @@ bool store_keep_promptly(kv_page *page)
     kv_store *self = page->pool->space->store;
     if (!has_room_at_once(self))
         return false;
-    page_origin origin = find_origin(self, page);
-    const host_entry *entry = host_pages_find(&self->host, &origin);
-    if (!entry || host_pages_is_young(&self->host, entry))
-        store_keep(page);
+    keep(self, page, KEEP_UNLESS_OLD, calendar_ns(), NULL);
     return true;
 }
 
@@ -229,7 +242,7 @@ bool store_trade(kv_page *leaving, const page_origin *wanted, const kv_page *com
     bool can_trade = device == coming->pool->device && device->calls->trade_pages;
     arrival trip = {wanted, coming->slot, false};
     if (self)
-        keep(self, leaving, store_has_host_tier(self), calendar_ns(), can_trade ? &trip : NULL);
+        keep(self, leaving, usual_aim(self), calendar_ns(), can_trade ? &trip : NULL);
     return trip.is_restored;
 }
 
@@ -248,7 +261,7 @@ void store_flush(kv_space *space)
             break;
         if (page->pool->space != space)
             continue;
-        keep(self, page, false, used_at_ns -= STAMP_STEP_NS, NULL);
+        keep(self, page, KEEP_ON_DISK, used_at_ns -= STAMP_STEP_NS, NULL);
         bytes += page->is_cold ? 0 : page->pool->device->info.saved_page_bytes[page->pool->group];
     }
 }

@@ -152,7 +152,7 @@ static void time_restoring(bench *self)
         seconds[i % REPEATS] = time_request(self, host, self->prompt_tokens, i % REPEATS, &cached);
     }
     put_summary("restore_ms", seconds, 1e3);
-    /* The timed one evicts the new prompt, of which host memory has no copy yet. */
+    /* The timed one evicts the new prompt, which there has been no pause to copy. */
     for (uint64_t i = 0; i < REPEATS; i++) {
         (void)time_request(self, host, self->prompt_tokens, REPEATS + 1 + i, &cached);
         (void)time_request(self, host, self->prompt_tokens, 2 * i % REPEATS, &cached);

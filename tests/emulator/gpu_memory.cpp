@@ -165,24 +165,23 @@ furl_status gpu_copy_now(gpu *device, void *to, const void *from, size_t bytes, 
     return FURL_OK;
 }
 
-void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
+static void queue_copy(gpu *device, void *to, const void *from, size_t bytes, memory_kind source, const char *otherwise)
 {
     const address_space &memory = device->memory;
-    if (bytes == 0)
-        return;
-    if (memory.holds(to, bytes, memory_kind::DEVICE) && memory.holds(from, bytes, memory_kind::PINNED))
+    if (memory.holds(to, bytes, memory_kind::DEVICE) && memory.holds(from, bytes, source))
         device->submit({nullptr, [=] { memcpy(to, from, bytes); }});
     else
-        device->queue.set_failure(text("an upload of %zu bytes from %s to %s is not from pinned to device memory",
-                                       bytes, memory.describe(from).c_str(), memory.describe(to).c_str()));
+        device->queue.set_failure(text("a copy of %zu bytes from %s to %s is not %s", bytes,
+                                       memory.describe(from).c_str(), memory.describe(to).c_str(), otherwise));
+}
+
+void gpu_upload(gpu *device, void *to, const void *from, size_t bytes)
+{
+    if (bytes > 0)
+        queue_copy(device, to, from, bytes, memory_kind::PINNED, "from pinned to device memory");
 }
 
 void gpu_copy_within(gpu *device, void *to, const void *from, size_t bytes)
 {
-    const address_space &memory = device->memory;
-    if (memory.holds(to, bytes, memory_kind::DEVICE) && memory.holds(from, bytes, memory_kind::DEVICE))
-        device->submit({nullptr, [=] { memcpy(to, from, bytes); }});
-    else
-        device->queue.set_failure(text("a copy of %zu bytes from %s to %s is not within the device", bytes,
-                                       memory.describe(from).c_str(), memory.describe(to).c_str()));
+    queue_copy(device, to, from, bytes, memory_kind::DEVICE, "within the device");
 }

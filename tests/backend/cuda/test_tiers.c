@@ -193,7 +193,7 @@ static void saved_pages_are_smaller_and_come_back_exactly(void **state)
     device->calls->host_free(device, slab);
 }
 
-/* A page is two chunks and a half. One is saved during another sequence's prompt, and one through the least stage. */
+/* A page is five chunks. One is saved during another sequence's prompt, and one through the least stage. */
 static void pages_that_are_saved_during_a_batch_come_back_exactly(void **state)
 {
     (void)state;
